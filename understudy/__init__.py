@@ -1,0 +1,1 @@
+"""What several of Understudy's scripts share. Nothing here imports a script."""
