@@ -1,0 +1,157 @@
+"""Augmentations and the Keras generator. Run it to preview them:
+
+python augment.py data --recipe default
+"""
+
+import functools
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+import pandas as pd
+
+import data_utils
+from understudy import car, cli, frames, geometry, painted
+from understudy.cli import UserError
+from understudy.driving_log import CAMERAS
+from understudy.effects import EFFECTS, Batch, flip
+from understudy.geometry import View
+from understudy.recipes import DEFAULT, RECIPES, Recipe, Views
+
+if TYPE_CHECKING:
+    import keras
+
+CACHE_BYTES = 1_000_000_000
+PAINTED_POOL = 12_000  # pictures; each comes up a few times, in other light
+CAMERA_REACH_M = 0.9  # how far a frame may be moved sideways, unless no camera is nearer
+
+
+def _draw_poses(count: int, spread: Views, rng: np.random.Generator) -> View:
+    return View(
+        offset_m=rng.normal(0, spread.offset_m, count),
+        heading_rad=rng.normal(0, spread.heading_rad, count),
+        pitch_rad=rng.normal(geometry.DRIVING_PITCH_RAD, spread.pitch_rad, count),
+    )
+
+
+class Sampler:
+    """Draws a recipe's training batches from rows. Batch `i` depends only on the seed and `i`."""
+
+    def __init__(self, rows: pd.DataFrame, recipe: Recipe, seed: int = 0) -> None:
+        self.recipe, self.seed = recipe, seed
+        self.images = rows[CAMERAS].to_numpy(object)
+        self.available = rows[CAMERAS].notna().to_numpy() & (np.arange(len(CAMERAS)) < recipe.cameras)
+        self.paths, self.has_path = car.paths_ahead(rows)
+        self.steering, self.weights = data_utils.labels(rows, recipe)
+        if not self.weights.any():
+            raise UserError(
+                f"{rows['log'].iloc[0]} has no rows that the {recipe.name} recipe trains on. Record laps in which you drive and steer."
+            )
+        frame_bytes = self._decode(self.images[0, 0]).nbytes
+        self._frame = functools.lru_cache(CACHE_BYTES // frame_bytes)(self._decode)
+        self._painted = functools.cache(self._paint)
+
+    def _decode(self, path: str) -> np.ndarray:
+        """The part of a frame that is worth keeping: all above the bonnet for views, else the network's input."""
+        spec = self.recipe.input
+        frame = frames.read(path, spec.halve)
+        scale = 2 if spec.halve else 1
+        if self.recipe.views:
+            return frame[: geometry.BONNET_ROW // scale].copy()
+        return cv2.resize(frame[spec.crop[0] // scale : spec.crop[1] // scale], spec.shape[::-1])
+
+    def _frames(self, rows: np.ndarray, cameras: np.ndarray) -> np.ndarray:
+        return np.stack([self._frame(path) for path in self.images[rows, cameras]])
+
+    def _draw_rows(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.choice(len(self.weights), count, p=self.weights / self.weights.sum())
+
+    def plain(self, rows: np.ndarray) -> Batch:
+        """The rows' centre frames as the network gets them, with nothing added, and their labels."""
+        centre = np.zeros(len(rows), int)
+        images, spec = self._frames(rows, centre), self.recipe.input
+        if self.recipe.views:
+            images = geometry.reproject(
+                images, centre, View(pitch_rad=geometry.RECORDING_PITCH_RAD), spec.crop, spec.shape
+            )
+        return images, self.steering[rows]
+
+    def batch(self, index: int) -> Batch:
+        """uint8 images (N, height, width, 3) and their steering (N, 1)."""
+        recipe, rng = self.recipe, np.random.default_rng([self.seed, index])
+        rows = self._draw_rows(recipe.batch_size, rng)
+        effects = list(recipe.augmentations)
+        if recipe.views:
+            painted_count = int(recipe.views.painted * len(rows))
+            parts = [self._views(rows[painted_count:], recipe.views, rng)]
+            if painted_count:
+                parts.append(flip(*self._painted(index % (PAINTED_POOL // painted_count), painted_count), rng))
+            images, steering = (np.concatenate(part) for part in zip(*parts, strict=True))
+            effects = [name for name in effects if name != "flip"]  # the view has mirrored the world
+        else:
+            cameras = np.where(self.available[rows], rng.random((len(rows), 3)), -1).argmax(axis=1)
+            images = self._frames(rows, cameras)
+            steering = self.steering[rows] + recipe.side_correction * np.array([0, 1, -1])[cameras]
+        for name in effects:
+            images, steering = EFFECTS[name](images, steering, rng)
+        return images.astype(np.uint8, copy=False), np.clip(steering, -1, 1).astype(np.float32)[:, None]
+
+    def _paint(self, number: int, count: int) -> Batch:
+        spread, rng = self.recipe.views or Views(), np.random.default_rng([self.seed, number, 1])
+        textures = self._frames(self._draw_rows(count, rng), np.zeros(count, int))
+        return painted.roads(textures, _draw_poses(count, spread, rng), self.recipe.input, spread, rng)
+
+    def _views(self, rows: np.ndarray, spread: Views, rng: np.random.Generator) -> Batch:
+        count, spec = len(rows), self.recipe.input
+        sides = [-1, 1] if "flip" in self.recipe.augmentations else [1]
+        view = _draw_poses(count, spread, rng)._replace(
+            bend_per_m=rng.laplace(0, spread.bend_per_m / 2**0.5, count),
+            widening=rng.lognormal(0, spread.widening, count) * rng.choice(sides, count),
+        )
+        # Any camera in reach, not the nearest: else the warp's artefacts would give the offset away.
+        distance_m = np.abs(view.camera_offset_m()[:, None] - geometry.CAMERA_OFFSETS_M)
+        cost = np.where(distance_m < CAMERA_REACH_M, rng.random((count, 3)), distance_m)
+        cameras = np.where(self.available[rows], cost, np.inf).argmin(axis=1)
+        images = geometry.reproject(self._frames(rows, cameras), cameras, view, spec.crop, spec.shape)
+        return images, geometry.pursuit_steering(self.paths[rows], view, spread.lookahead_m)
+
+
+def generator(sampler: Sampler, batches: range, workers: int = 1) -> "keras.utils.PyDataset":
+    """The sampler's `batches` for `Model.fit`. Workers are threads, since OpenCV and NumPy run outside Python's lock."""
+    from understudy.backend import keras
+
+    class Batches(keras.utils.PyDataset):
+        def __len__(self) -> int:
+            return len(batches)
+
+        def __getitem__(self, index: int) -> Batch:
+            return sampler.batch(batches[index])
+
+    return Batches(workers=workers)
+
+
+@cli.command
+def main(argv: cli.Arguments) -> None:
+    parser = cli.parser(__doc__)
+    add = parser.add_argument
+    add(
+        "recording", nargs="?", type=Path, default=data_utils.DATA_FOLDER, metavar="RECORDING", help="laps to draw from"
+    )
+    add("--recipe", choices=RECIPES, default=DEFAULT.name, help="whose samples to show")
+    add("--seed", type=cli.SEED, default=0, metavar="N", help="another gives other samples")
+    add("--out", type=cli.ending(".png"), default=Path("preview.png"), help="the sheet to write")
+    args = parser.parse_args(argv)
+
+    from understudy import plots
+
+    rows = data_utils.load([args.recording]).rows
+    sampler = Sampler(rows, RECIPES[args.recipe], args.seed)
+    complete = rows[rows[CAMERAS].count(axis=1) == rows[CAMERAS].count(axis=1).max()]
+    row = complete.sample(random_state=args.seed).iloc[0]
+    plots.save(plots.samples(row, sampler.recipe, *sampler.batch(0)), args.out)
+    print(f"Wrote {args.out}")
+
+
+if __name__ == "__main__":
+    main()

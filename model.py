@@ -1,0 +1,271 @@
+"""Train a steering network on recorded laps, then let it drive stretches that it has not seen.
+
+python model.py
+python model.py laps more-laps --recipe pilotnet --out pilotnet.h5
+"""
+
+import argparse
+import dataclasses
+import logging
+import math
+import os
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+import augment
+import data_utils
+import score
+from data_utils import Recording
+from understudy import cli, closed_loop, files, run_folder, train_options
+from understudy.cli import UserError
+from understudy.driving_log import LOG_NAME
+from understudy.recipes import Recipe
+
+if TYPE_CHECKING:
+    import keras
+
+    from understudy.training import Epoch, Trainer
+
+PRACTICE_FOLDER = Path("practice/first-run")
+MIN_ROWS = 20
+MAX_HELD_OUT_ROWS = 1_000  # to check on; more would only cost time
+ATTEMPTS = 3
+RIVALS = 2  # earlier epochs that get a test drive beside the last
+
+log = logging.getLogger(__name__)
+
+
+def practice_laps() -> Path:
+    """Laps for a first run. They lie outside `data/`, so that no later training picks them up."""
+    import simulator
+
+    print(
+        f"There is no recording in {data_utils.DATA_FOLDER}/, so this run trains on PRACTICE laps from the built-in simulator.\n"
+        f"For real ones, record into {data_utils.DATA_FOLDER}/ in the Udacity simulator's training mode, and run this again."
+    )
+    if not (PRACTICE_FOLDER / LOG_NAME).exists():
+        PRACTICE_FOLDER.parent.mkdir(exist_ok=True)
+        # Recorded aside, so that an interrupted run does not leave half a lap for the next.
+        with tempfile.TemporaryDirectory(prefix=".draft-", dir=PRACTICE_FOLDER.parent) as draft:
+            for reverse in (False, True):
+                simulator.record(Path(draft, "laps"), simulator.Course(reverse=reverse, seed=reverse))
+            if not PRACTICE_FOLDER.exists():
+                Path(draft, "laps").rename(PRACTICE_FOLDER)
+    return PRACTICE_FOLDER
+
+
+def load_data(paths: list[Path], recipe: Recipe) -> Recording:
+    # Anything in data/ but our own README may be a broken recording, and is never passed over for practice.
+    held = (path for path in data_utils.DATA_FOLDER.glob("*") if not path.name.startswith("."))
+    if not paths and all(path.name in ("README.md", "desktop.ini", "Thumbs.db") for path in held):
+        paths = [practice_laps()]
+    recording = data_utils.load(paths or [data_utils.DATA_FOLDER])
+    print(*data_utils.describe(recording), *(f"Advice: {line}" for line in data_utils.advise(recording)), sep="\n")
+    rows, names = recording.rows, ", ".join(map(str, recording.logs))
+    if (moving := rows["moving"].sum()) < MIN_ROWS:
+        raise UserError(
+            f"{names}: the car moves in only {moving} rows. Record at least a few seconds, and better a lap."
+        )
+    if not rows["steering"][rows["moving"]].any():
+        raise UserError(f"{names}: the steering is always zero, so there is nothing to learn. Record laps with bends.")
+    rows["split"] = data_utils.split(rows, recipe.validation, recipe.test)
+    return recording
+
+
+def fit(sampler: augment.Sampler, rows: pd.DataFrame, args: argparse.Namespace, stop: threading.Event) -> "Trainer":
+    """Train, starting again from other weights and a lower rate if an attempt diverges or collapses."""
+    from understudy import backend, model_file, training
+
+    recipe, gpu = sampler.recipe, backend.gpu_name()
+    per_epoch = sampler.weights @ sampler.available.sum(axis=1)
+    steps = math.ceil((recipe.samples or recipe.epochs * per_epoch) / recipe.batch_size)
+    epochs = [range(part[0], part[-1] + 1) for part in np.array_split(np.arange(steps), min(recipe.epochs, steps))]
+    precision = args.precision or ("mixed_float16" if gpu and recipe.network != "compact" else "float32")
+    workers = min(os.cpu_count() or 1, 8) if gpu else 1  # on a CPU the network needs the cores
+    held_out = np.flatnonzero((rows["split"] == "validation") & rows["moving"])
+    validation = sampler.plain(held_out[:: math.ceil(len(held_out) / MAX_HELD_OUT_ROWS)]) if len(held_out) else None
+    varied = sampler.plain(np.linspace(0, len(rows) - 1, 16).astype(int))[0]
+    earlier = model_file.load(args.resume).model if args.resume else None
+    device = f"the GPU ({gpu})" if gpu else "the CPU"
+    print(
+        f"Training the {recipe.name} recipe on {device} with {backend.BACKEND}: {steps * recipe.batch_size:,} samples."
+    )
+
+    form = "{percentage:3.0f}%|{bar:30}| {remaining} left{postfix}"
+    with tqdm(total=steps, bar_format=form, leave=False, mininterval=0.1 if sys.stderr.isatty() else 10) as bar:
+
+        def on_batch(loss: float) -> bool:
+            bar.set_postfix_str(f"loss {loss:.4f}", refresh=False)
+            bar.update()
+            return stop.is_set()
+
+        for attempt in range(ATTEMPTS):
+            bar.reset()
+            calmer = dataclasses.replace(recipe, learning_rate=recipe.learning_rate / 3**attempt)
+            trainer = training.Trainer(calmer, steps, args.seed + 1000 * attempt, precision, on_batch)
+            if earlier:
+                _continue_from(earlier, trainer.network, args.resume)
+            try:
+                for batches in epochs:
+                    trainer.run_epoch(augment.generator(sampler, batches, workers), validation, varied)
+                    stale = len(trainer.epochs) - min(trainer.epochs, key=lambda epoch: epoch.val_loss).epoch
+                    if stop.is_set() or stale >= (args.patience or math.inf):
+                        break
+                return trainer
+            except training.Failed as failure:
+                cause = failure
+                if attempt + 1 < ATTEMPTS:
+                    bar.write(f"Training {cause}. Starting again with other weights and a lower learning rate.")
+    raise UserError(
+        f"Training {cause}, at each of {ATTEMPTS} attempts. Nothing was saved. Try a lower --learning-rate."
+    )
+
+
+def _continue_from(earlier: "keras.Model", network: "keras.Model", path: Path) -> None:
+    if [weight.shape for weight in earlier.weights] != [weight.shape for weight in network.weights]:
+        raise UserError(f"{path} has another network than this run. Give the --recipe and overrides that made it.")
+    network.set_weights(earlier.get_weights())
+
+
+def choose(epochs: list["Epoch"], model: "keras.Model", policy: closed_loop.Policy, rows: pd.DataFrame) -> "Epoch":
+    """Give `model` the last epoch's weights, unless an epoch with a low validation loss needs fewer interventions."""
+    rivals = sorted(epochs[:-1], key=lambda epoch: epoch.val_loss)[:RIVALS]
+    best, fewest = epochs[-1], math.inf
+    for epoch in [best, *rivals] if len(closed_loop.drivable(rows)) else []:
+        model.set_weights(epoch.weights)
+        if (interventions := closed_loop.drive(policy, rows)["intervened"].sum()) < fewest:
+            best, fewest = epoch, interventions
+        if not fewest:
+            break
+    model.set_weights(best.weights)
+    return best
+
+
+def provenance(recording: Recording, recipe: Recipe, args: argparse.Namespace, argv: list[str]) -> dict[str, Any]:
+    """What a model file and its run folder record about their making."""
+    return {
+        "command": " ".join([cli.command_for("model"), *map(cli.quoted, argv)]),
+        "recipe": dataclasses.asdict(recipe),
+        "seed": args.seed,
+        "data": [
+            {
+                "name": Path(str(path)).resolve().parent.name,
+                "rows": len(rows),
+                "first_image": Path(rows["center"].iloc[0]).name,
+            }
+            for path, rows in recording.rows.groupby("log", sort=False)
+        ],
+        "typical_speed_mph": round(data_utils.typical_speed_mph(recording.rows), 1),
+        "practice_only": recording.practice,
+    }
+
+
+def verdict(scores: dict[str, dict[str, Any]]) -> str:
+    if not scores:
+        return "No continuous stretch was held out, so there is no closed-loop score. Score it on another recording."
+    result, baseline = scores["this model"], scores[score.BASELINE]["interventions"]
+    count, distance = result["interventions"], f"{1000 * result['km']:,.0f} m of held-out road"
+    floor = f"A car that never steers needs {baseline}."
+    if count:
+        return f"The model needed {count} intervention{'s' * (count > 1)} in {distance}. {floor}"
+    return f"The model drove all {distance} with no intervention. {floor}" + (" So this says little." * (not baseline))
+
+
+def write_report(
+    folder: Path, model: "keras.Model", policy: closed_loop.Policy, sampler: augment.Sampler, recording: Recording,
+    checked: pd.DataFrame, trace: pd.DataFrame | None, history: pd.DataFrame, batch_losses: list[float], **text: Any,
+) -> Path:  # fmt: skip
+    from understudy import plots, report
+
+    rows = recording.rows
+    shown = checked if len(checked) else rows[rows["moving"]][:300]
+    figures = {
+        "data": plots.recording(rows, sampler.steering, sampler.weights),
+        "samples": plots.samples(shown.iloc[len(shown) // 2], sampler.recipe, *sampler.batch(0)),
+        "loss": plots.losses(history, np.array(batch_losses)),
+        "steering": plots.predictions(shown, score.predict(policy, shown["center"])),
+        "attention": report.attention_figure(model, shown),
+    }
+    if trace is not None:
+        figures["drift"] = plots.drift(trace)
+        if trace["intervened"].any():
+            figures["interventions"] = report.interventions_figure(trace)
+    return report.write(
+        folder, model, figures, run=folder.name, checked="held-out rows" if len(checked) else "training rows",
+        sources=recording.logs, facts=data_utils.describe(recording), advice=data_utils.advise(recording), **text,
+    )  # fmt: skip
+
+
+@cli.command
+def main(argv: cli.Arguments) -> None:
+    args, recipe = train_options.parse(__doc__, argv)
+    for folder in (args.out.parent, run_folder.MODELS_FOLDER):
+        files.check_writable(folder)
+    recording = load_data(args.recordings, recipe)
+    rows, sampler = recording.rows, augment.Sampler(recording.rows, recipe, args.seed)
+    if recipe.views and (pathless := (~sampler.has_path & (sampler.weights > 0)).sum()):
+        print(f"{pathless:,} training rows have no usable path ahead, so their labels come from the recorded angle.")
+
+    from understudy import backend, model_file, networks, training
+
+    with training.deferred_interrupt() as stop:
+        started_s = time.perf_counter()
+        trainer = fit(sampler, rows, args, stop)
+        training_s = time.perf_counter() - started_s
+        if stop.is_set():
+            print("Stopped early. Keeping the best model so far.")
+
+        model = networks.build(recipe)[0]
+        policy = backend.predictor(model)
+        held_out = {
+            name: data_utils.subset(rows, name).query("moving")[:MAX_HELD_OUT_ROWS] for name in ("validation", "test")
+        }
+        chosen = choose(trainer.epochs, model, policy, held_out["validation"])
+        about = provenance(recording, recipe, args, sys.argv[1:] if argv is None else list(argv))
+        folder = run_folder.create(recipe.name)
+        model_file.save(model, folder / run_folder.MODEL_NAME, about | {"epoch": chosen.epoch})
+        earlier = run_folder.publish(folder, args.out)
+
+    checked = held_out["test"] if len(held_out["test"]) else held_out["validation"]
+    trace, scores = None, {}
+    if len(closed_loop.drivable(checked)):
+        trace = closed_loop.drive(policy, checked)
+        scores = {
+            "this model": closed_loop.summarise(trace),
+            score.BASELINE: closed_loop.summarise(closed_loop.drive(None, checked)),
+        }
+    errors = score.open_loop_errors(policy, held_out["validation"], ["center"]) if len(held_out["validation"]) else {}
+    outcome = {
+        "epoch": chosen.epoch,
+        "weights": sum(math.prod(weight.shape) for weight in model.trainable_weights),
+        "training_s": round(training_s, 1),
+        "validation_rmse": errors.get("center"),
+        "held_out": scores.get("this model"),
+    }
+    history = pd.DataFrame([epoch[:3] for epoch in trainer.epochs], columns=["epoch", "loss", "val_loss"])
+    run_folder.write_records(folder, about | outcome, history)
+    summary = f"Trained {outcome['weights']:,} weights in {training_s:.0f} s, and kept epoch {chosen.epoch} of {len(history)}."
+    page = write_report(
+        folder, model, policy, sampler, recording, checked, trace, history, trainer.batch_losses,
+        verdict=verdict(scores), stayed_on=trace is not None and not trace["intervened"].any(), training=summary,
+        scores={name: score.cells(result) for name, result in scores.items()}, command=about["command"],
+    )  # fmt: skip
+    for epoch in trainer.epochs if args.keep_epochs else []:
+        model.set_weights(epoch.weights)
+        model_file.save(model, folder / f"epoch-{epoch.epoch:02}.h5", about | {"epoch": epoch.epoch})
+
+    print(f"{summary}\n\n{verdict(scores)}\n")
+    print(f"Model:  {args.out}" + (f" (the one before is {earlier})" if earlier else ""))
+    print(f"Report: {page}\nNext:   {cli.command_for('drive')} {cli.quoted(args.out)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""Starts Keras quietly, and holds all that depends on its backend. Import Keras from here."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+
+@contextmanager
+def hushed() -> Iterator[None]:
+    """Mute standard error: TensorFlow's native code writes there before it reads its log level."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    with open(os.devnull, "w") as null:
+        os.dup2(null.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Take GPU memory as it is needed: the simulator runs on the same card.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+with hushed():
+    import keras
+
+BACKEND = keras.backend.backend()
+COMPILES = BACKEND == "jax"  # under TensorFlow, XLA makes CPU training four times slower
+
+
+def gpu_name() -> str | None:
+    with hushed():
+        if BACKEND == "tensorflow":
+            import tensorflow as tf
+
+            return next((device.name for device in tf.config.list_logical_devices("GPU")), None)
+        if BACKEND == "torch":
+            device = keras.ops.zeros(1).device
+            return None if device.type == "cpu" else str(device)
+        import jax
+
+        return next((device.device_kind for device in jax.devices() if device.platform != "cpu"), None)
+
+
+def predictor(model: keras.Model) -> Callable[[np.ndarray], np.ndarray]:
+    """The quickest way from uint8 frames (N, 160, 320, 3) to steering (N,) on this backend."""
+    if BACKEND != "tensorflow":
+        return lambda frames: model.predict_on_batch(frames.astype(np.float32)).ravel()
+    import tensorflow as tf
+
+    @tf.function(input_signature=[tf.TensorSpec(model.input_shape, tf.uint8)], autograph=False)
+    def steer(frames: tf.Tensor) -> tf.Tensor:
+        return model(tf.cast(frames, tf.float32))
+
+    graph = steer.get_concrete_function()  # calling it skips the checks that cost more than the network
+    return lambda frames: graph(tf.constant(frames)).numpy().ravel()
