@@ -1,0 +1,257 @@
+import base64
+import errno
+import json
+import queue
+import re
+import select
+import signal
+import socket
+import sys
+import threading
+import time
+import urllib.error
+import urllib.request
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import socketio
+import websocket
+from conftest import refusal, serving
+from hypothesis import given
+from hypothesis import strategies as st
+
+import drive
+from understudy import files, frames, live, model_file, recorder, wire
+from understudy.practice.client import LOCALES, Client, Controls
+
+STILL = Controls(0, 0)
+
+
+def next_event(client):
+    while not (packet := client.socket.recv()).startswith("42"):
+        pass
+    return packet
+
+
+def http(port, path, body=None, **headers):
+    request = urllib.request.Request(
+        f"http://127.0.0.1:{port}{path}", body, {"Content-Type": "application/json", **headers}
+    )
+    try:
+        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).status
+    except urllib.error.HTTPError as error:
+        return error.code
+
+
+@given(st.floats(-1, 1), st.sampled_from(list(LOCALES.values())))
+def test_every_locale_reads_our_numbers(value, locale):
+    assert locale.read(wire.write_number(value)) == pytest.approx(value, abs=1e-6)
+
+
+@given(st.floats(-200, 200), st.sampled_from(list(LOCALES.values())))
+def test_we_read_every_locales_numbers(value, locale):
+    assert wire.read_number(locale.write(value)) == pytest.approx(value, abs=1e-4)
+
+
+def test_the_stand_in_misreads_as_the_real_client_does():
+    assert [LOCALES[name].read("0.25") for name in ("en-US", "de-DE", "fr-FR", "fa-IR")] == [0.25, 25, None, None]
+    assert [LOCALES[name].read("0,25") for name in ("en-US", "de-DE", "de-CH")] == [25, 0.25, None]
+    assert [LOCALES[name].write(-6.25) for name in ("de-DE", "ar-SA", "fa-IR")] == ["-6,2500", "6.2500-", "6/2500-"]
+    assert [LOCALES["en-US"].read(value) for value in (0.25, None, "", "NaN", "1e39")] == [None] * 5
+
+
+@pytest.mark.parametrize("locale", LOCALES)
+def test_the_models_steering_arrives_unchanged(server, trained, jpeg, locale):
+    expected = model_file.load(trained).steer(frames.decode(jpeg)[None]).item()
+    with Client(server.port, locale) as client:
+        slow, fast = client.ask(jpeg, 12.3456), client.ask(jpeg, 29.5)
+    assert slow.steering == fast.steering == pytest.approx(expected, abs=1e-5)
+    assert slow.throttle > 0.5 and fast.throttle < 0
+
+
+def test_the_opening_has_a_sid_and_a_ping_gets_its_pong(server):
+    with Client(server.port) as client:
+        packets = sorted(client.socket.recv() for _ in range(3))
+    assert "sid" in json.loads(packets[0][1:]) and packets[1] == "3"
+
+
+def test_manual_mode_is_answered_with_an_empty_object(server, jpeg):
+    with Client(server.port) as client:
+        client.emit(None)
+        assert next_event(client) == '42["manual",{}]'
+        assert client.ask(jpeg, 10).throttle > 0
+
+
+def test_a_client_that_missed_its_cue_is_nudged(server):
+    with Client(server.port) as client:
+        assert client.reply() is None
+
+
+def test_each_telemetry_in_flight_gets_exactly_one_reply_in_order(server, jpeg):
+    with Client(server.port) as client:
+        for speed in (0, 20, 30, 0):
+            client.emit(client.telemetry(jpeg, speed, STILL))
+        throttles = [client.reply().throttle for _ in range(4)]
+        assert not select.select([client.socket.sock], [], [], 1.2 * drive.NUDGE_S)[0]
+    assert throttles[0] == throttles[3] == 1 and throttles[2] < 0 <= throttles[1] < 1
+
+
+def test_every_kind_of_bad_frame_gets_a_safe_reply(server, jpeg):
+    def encoded(data):
+        return base64.b64encode(data).decode()
+
+    with Client(server.port) as client:
+        before, good = client.ask(jpeg, 10), client.telemetry(jpeg, 10, STILL)
+        images = ["", "%%%", "ü", 7, None, encoded(jpeg[:3000]), encoded(frames.encode(np.zeros((8, 8, 3), np.uint8)))]
+        faults = [good | {"image": image} for image in images] + [
+            good | {"speed": speed} for speed in ("NaN", "", None, [])
+        ]
+        for fault in [*faults, {"speed": "1"}, "text", [1], 5]:
+            client.emit(fault)
+            assert client.reply() == (before.steering, 0)
+        client.send('42["telemetry",{"speed":')
+        assert client.reply() == (before.steering, 0)
+        client.send('42["unknown",{}]')
+        assert client.ask(jpeg, 10).throttle > 0
+
+
+def test_steering_is_clipped_and_never_non_finite(jpeg, caplog):
+    outputs = iter([3.0, np.nan, np.inf])
+    pilot = drive.Pilot(lambda _: [next(outputs)], live.Status(20))
+    telemetry = {"image": base64.b64encode(jpeg), "speed": "5.0"}
+    replies = [pilot.reply("car", telemetry)[1] for _ in range(3)]
+    assert [float(reply["steering_angle"]) for reply in replies] == [1, 1, 1]
+    assert [float(reply["throttle"]) > 0 for reply in replies] == [True, False, False]
+    assert len(caplog.records) == 1
+
+
+def test_it_survives_clean_and_dropped_connections(server, jpeg):
+    for dropped in [True, False] * 5:
+        with Client(server.port) as client:
+            assert client.ask(jpeg, 10).throttle > 0
+            if dropped:
+                client.emit(client.telemetry(jpeg, 10, STILL))
+                client.socket.shutdown()
+
+
+def test_a_second_client_leaves_the_first_ones_speed_control_alone(server, jpeg):
+    def throttles(disturb):
+        with Client(server.port) as client:
+            return [(disturb(step), client.ask(jpeg, 19, time=step / 10).throttle)[1] for step in range(20)]
+
+    with Client(server.port) as other:
+        assert throttles(lambda step: other.ask(jpeg, 30, time=step)) == throttles(lambda step: None)
+
+
+@pytest.mark.parametrize("transport", ["websocket", "polling"])
+def test_a_standard_client_works_too(server, jpeg, transport):
+    client, replies = socketio.Client(reconnection=False), queue.Queue()
+    client.on("steer", replies.put)
+    client.connect(f"http://127.0.0.1:{server.port}", transports=[transport])
+    try:
+        client.emit("telemetry", {"speed": 3.5, "image": base64.b64encode(jpeg).decode()})
+        assert float(replies.get(timeout=10)["throttle"]) == 1
+    finally:
+        client.eio.disconnect(abort=True)
+
+
+@pytest.mark.parametrize("quick_ack", [wire.QUICK_ACK, None])
+def test_a_first_fragment_is_acknowledged_at_once(quick_ack, monkeypatch):
+    from unittest import mock
+
+    monkeypatch.setattr(wire, "QUICK_ACK", quick_ack)
+    monkeypatch.setattr(wire.WebSocketsSansIOProtocol, "data_received", lambda self, data: None)
+    protocol = wire.PromptWebSocket.__new__(wire.PromptWebSocket)
+    protocol.frames, protocol.transport = [b"42"], mock.Mock(**{"is_closing.return_value": False})
+    protocol.data_received(b"")
+    if quick_ack:
+        protocol.transport.get_extra_info().setsockopt.assert_called_once_with(socket.IPPROTO_TCP, quick_ack, 1)
+    else:
+        protocol.transport.write.assert_called_once_with(websocket.ABNF(1, 0, 0, 0, 1, 0, b"6").format())
+
+
+def test_other_web_origins_are_refused(server):
+    url = f"ws://127.0.0.1:{server.port}/socket.io/?EIO=4&transport=websocket"
+    for origin in ("http://elsewhere.example", "null", "http://127.0.0.1:1"):
+        with pytest.raises(websocket.WebSocketBadStatusException, match="403"):
+            websocket.create_connection(url, origin=origin, socket=socket.create_connection(("127.0.0.1", server.port)))
+        assert (
+            http(server.port, "/state", Origin=origin)
+            == http(server.port, "/speed", b'{"mph": 5}', Origin=origin)
+            == 403
+        )
+    assert http(server.port, "/state", Host=f"rebound.example:{server.port}") == 403
+    assert http(server.port, "/state", Origin=f"http://127.0.0.1:{server.port}") == 200
+    assert {http(server.port, "/speed", body) for body in (b'{"mph": NaN}', b'{"mph": -1}', b'{"mph": "9"}', b"[")} == {
+        400
+    }
+
+
+def test_it_listens_on_loopback_only(server):
+    import psutil
+
+    listening = [link.laddr for link in psutil.Process(server.pid).net_connections() if link.status == "LISTEN"]
+    assert listening == [("127.0.0.1", server.port)]
+
+
+def test_an_oversized_message_ends_only_its_connection(server, jpeg):
+    with Client(server.port) as client, pytest.raises((OSError, websocket.WebSocketException)):
+        client.ask(bytes(2_000_000), 10)
+    with Client(server.port) as client:
+        assert client.ask(jpeg, 10).throttle > 0
+
+
+def test_a_busy_port_and_a_missing_model_are_explained(server, trained):
+    assert f"Port {server.port} is in use" in refusal(drive, trained, "--port", server.port)
+    assert "practice laps only" in server.greeting and "at 20 mph" in server.greeting
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_run_is_saved_whole_beside_what_was_there(trained, jpeg, stop):
+    slow = model_file.load(trained)
+    model_file.save(slow.model, Path("slow.h5"), {"typical_speed_mph": 12.0})
+    Path("run1").mkdir()
+    Path("run1/mine.jpg").write_bytes(b"mine")
+    with serving("slow.h5", "run1", env={"TZ": "Asia/Tokyo"}) as process, Client(process.port) as client:
+        assert "at 12 mph" in process.greeting
+        answers = [client.ask(jpeg, 11.5) for _ in range(200)]
+        process.send_signal(stop)
+        out, err = process.communicate(timeout=20)
+    assert process.returncode == 0 and "Saved 200 frames" in out and not err
+    table = pd.read_csv("run1/run_log.csv")
+    np.testing.assert_allclose(table[["steering", "throttle"]], answers, atol=2e-6)
+    assert all(Path("run1", name).read_bytes() == jpeg for name in table["image"]) and table["image"].is_unique
+    assert re.fullmatch(r"\d{4}(_\d\d){5}_\d{3}\.jpg", table["image"][0])
+    taken = datetime.strptime(table["image"][0], "%Y_%m_%d_%H_%M_%S_%f.jpg").replace(tzinfo=UTC)
+    assert abs(time.time() - taken.timestamp()) < 600
+    assert Path("run1/mine.jpg").read_bytes() == b"mine"
+
+
+def test_frames_of_one_millisecond_are_all_kept_and_saving_never_blocks(monkeypatch):
+    disk_ready, write_new = threading.Event(), files.write_new
+    monkeypatch.setattr(recorder, "stamp", lambda _: "same")
+    monkeypatch.setattr(files, "write_new", lambda *args: disk_ready.wait(10) and write_new(*args))
+    run = recorder.Recorder(Path("run"))
+    for data in (b"a", b"b", b"c"):
+        run.add(data, 0, 0, 0)
+    assert run.saved == 0
+    disk_ready.set()
+    run.close()
+    assert [path.read_bytes() for path in sorted(Path("run").glob("*.jpg"))] == [b"a", b"b", b"c"]
+
+
+def test_a_full_disk_stops_the_recording_and_not_the_car(jpeg, monkeypatch, caplog):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", full)
+    run = recorder.Recorder(Path("run"))
+    pilot = drive.Pilot(lambda _: [0.5], live.Status(20), run)
+    replies = [pilot.reply("car", {"image": base64.b64encode(jpeg), "speed": "5"})[1] for _ in range(50)]
+    run.close()
+    assert all(float(reply["throttle"]) > 0 for reply in replies)
+    assert caplog.text.count("No space left") == 1 and not list(Path("run").glob("*.jpg"))
