@@ -1,0 +1,226 @@
+"""The practice simulator: record laps and test drive.py with no download, screen or GPU.
+
+python simulator.py record practice/laps
+python simulator.py drive    (while drive.py is running)
+"""
+
+import argparse
+import itertools
+import json
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import websocket
+from tqdm import tqdm
+
+from understudy import cli, frames
+from understudy.cli import UserError
+from understudy.driving_log import LOG_NAME, PRACTICE_MARK
+from understudy.practice import scenery, tracks
+from understudy.practice.client import LOCALES, Client, Controls
+from understudy.practice.person import Person
+from understudy.practice.scenery import Scenery
+from understudy.practice.tracks import Track
+from understudy.practice.vehicle import HALF_WIDTH_M, STEP_S, Vehicle
+from understudy.recorder import stamp
+
+STEPS_PER_ROW = (4, 5, 5, 6)  # 80 to 120 ms, as in real recordings
+STALL_M, STALL_S = 1.0, 10.0  # so little progress in so long
+CONNECT_WAIT_S = 30  # drive.py may still be starting
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Course:
+    track: str = tracks.DEFAULT_TRACK
+    layout: int = 0
+    reverse: bool = False
+    laps: float = 1
+    seed: int = 0
+
+    def start(self) -> tuple[Scenery, Vehicle, "Odometer"]:
+        track = Track(self.track, self.layout, self.reverse)
+        vehicle = Vehicle(track)
+        vehicle.place(np.random.default_rng(self.seed).integers(len(track.points)))
+        return Scenery(Track(self.track, self.layout)), vehicle, Odometer(vehicle)
+
+
+class Odometer:
+    """Follows a car's progress along its track, and its distance from the centre line."""
+
+    def __init__(self, vehicle: Vehicle) -> None:
+        self.vehicle, self.along_m = vehicle, 0.0
+        self.index, self.offset_m = vehicle.track.locate(vehicle.middle)
+
+    def laps(self) -> float:
+        track, last = self.vehicle.track, self.index
+        self.index, self.offset_m = track.locate(self.vehicle.middle)
+        half = len(track.points) // 2
+        self.along_m += ((self.index - last + half) % len(track.points) - half) * tracks.STEP_M
+        return self.along_m / track.length_m
+
+
+def _progress(course: Course, verb: str) -> tqdm:
+    form = "{desc} {percentage:3.0f}%|{bar:30}| {remaining} left"
+    return tqdm(total=course.laps, desc=f"{verb} {course.track}", bar_format=form, leave=False, disable=None)
+
+
+def record(folder: Path, course: Course, keyboard: bool = False, recovery: bool = False) -> int:
+    """Add laps to a practice recording, in the real simulator's format. Returns the number of rows."""
+    if (folder / LOG_NAME).exists() and not (folder / PRACTICE_MARK).exists():
+        raise UserError(f"{folder} holds a real recording. Give practice laps a folder of their own.")
+    images = folder.resolve() / "IMG"
+    images.mkdir(parents=True, exist_ok=True)
+    with (folder / PRACTICE_MARK).open("a", encoding="utf-8") as mark:
+        print(json.dumps({**asdict(course), "keyboard": keyboard, "recovery": recovery}), file=mark)
+    # Our clock runs faster than real time, so laps added later must start after the last ones end.
+    ends = [
+        datetime.strptime(path.stem, "center_%Y_%m_%d_%H_%M_%S_%f") for path in sorted(images.glob("center_*"))[-1:]
+    ]
+    clock = max([datetime.now(), *ends]) + timedelta(seconds=5)
+
+    world, vehicle, odometer = course.start()
+    rng = np.random.default_rng(course.seed)
+    person = Person(rng, keyboard, recovery)
+    with (folder / LOG_NAME).open("a", encoding="utf-8", newline="\n") as csv, _progress(course, "Recording") as bar:
+        for rows in itertools.count():
+            if (laps := odometer.laps()) >= course.laps:
+                break
+            bar.update(laps - bar.n)
+            person.control(vehicle)
+            paths = [images / f"{camera}_{stamp(clock)}.jpg" for camera in scenery.CAMERA_RIGHT_M]
+            for camera, path in zip(scenery.CAMERA_RIGHT_M, paths, strict=True):
+                path.write_bytes(
+                    frames.encode(world.frame(vehicle.axle, vehicle.facing, camera, scenery.RECORDING_PITCH_DEG))
+                )
+            values = vehicle.steering, max(vehicle.throttle, 0), max(0, -vehicle.throttle), vehicle.speed_mph
+            print(*paths, *(f"{value:.7G}" for value in values), sep=",", file=csv)
+            for step in range(rng.choice(STEPS_PER_ROW)):
+                if step:
+                    person.control(vehicle)
+                vehicle.step()
+                clock += timedelta(seconds=STEP_S)
+    return rows
+
+
+def drive(ask: Callable[..., Controls], course: Course, rate_hz: float = 10, delay_s: float = 0) -> dict[str, Any]:
+    """Drive in lockstep: the world waits for each answer of `ask`, which works as `Client.ask` does.
+
+    A car with a wheel off the road is put back on the centre line. One that stalls ends the run.
+    """
+    world, vehicle, odometer = course.start()
+    pending: deque[tuple[float, Controls]] = deque()
+    offsets_m, speeds_mph, departures_km = [], [], []
+    asked, progress = 0, (0.0, 0.0)  # when the car last gained STALL_M, and where
+    with _progress(course, "Driving") as bar:
+        for step in itertools.count():
+            now_s, laps = step * STEP_S, odometer.laps()
+            if odometer.along_m >= progress[1] + STALL_M:
+                progress = now_s, odometer.along_m
+            if laps >= course.laps or now_s - progress[0] > STALL_S:
+                break
+            if now_s * rate_hz >= asked - 1e-6:
+                asked += 1
+                bar.update(max(laps - bar.n, 0))
+                jpeg = frames.encode(world.frame(vehicle.axle, vehicle.facing))
+                answer = ask(jpeg, vehicle.speed_mph, Controls(vehicle.steering, vehicle.throttle), time=now_s)
+                pending.append((now_s + delay_s, answer))
+            while pending and pending[0][0] <= now_s + 1e-6:
+                vehicle.steering, vehicle.throttle = pending.popleft()[1]
+            offsets_m.append(abs(odometer.offset_m))
+            speeds_mph.append(vehicle.speed_mph)
+            if offsets_m[-1] > vehicle.track.design.half_width_m - HALF_WIDTH_M:
+                departures_km.append(odometer.along_m / 1000)
+                vehicle.place(odometer.index)
+            vehicle.step()
+    return {
+        "track": course.track,
+        "laps": min(round(laps, 2), course.laps),
+        "km": odometer.along_m / 1000,
+        "departures": len(departures_km),
+        "departures_at_km": departures_km,
+        "stalled": laps < course.laps,
+        "rms_m": float(np.sqrt(np.mean(np.square(offsets_m)))),
+        "max_offset_m": max(offsets_m),
+        "mean_mph": float(np.mean(speeds_mph)),
+        "max_mph": max(speeds_mph),
+    }
+
+
+def connect(port: int, locale: str) -> Client:
+    """As the real client does, keep trying: either side may start first."""
+    for attempt in range(CONNECT_WAIT_S * 5):
+        try:
+            return Client(port, locale)
+        except ConnectionRefusedError:
+            if not attempt:
+                log.warning("Waiting for drive.py on port %d.", port)
+            time.sleep(0.2)
+    raise UserError(f"Nothing listens on port {port}. Run `{cli.command_for('drive')} model.h5` in another terminal.")
+
+
+def _drive_command(args: argparse.Namespace, course: Course) -> None:
+    try:
+        with connect(args.port, args.locale) as client:
+            result = drive(client.ask, course, args.rate, args.delay / 1000)
+    except (ConnectionError, TimeoutError, websocket.WebSocketException) as error:
+        raise UserError(
+            f"The server on port {args.port} stopped answering ({error!s:.80}). Start drive.py again."
+        ) from error
+    summary = (
+        "Laps of {track}: {laps:g} ({km:.2f} km), at {mean_mph:.1f} mph on average.\n"
+        "Departures from the road: {departures}.\n"
+        "Distance from the centre line: {rms_m:.2f} m RMS, {max_offset_m:.2f} m at most."
+    ).format(**result) + ("\nThe car stalled, which ended the run." if result["stalled"] else "")
+    print(json.dumps(result, indent=2) if args.json else summary)
+
+
+@cli.command
+def main(argv: cli.Arguments) -> None:
+    parser = cli.parser(__doc__)
+    jobs = parser.add_subparsers(dest="job", required=True)
+    recording = jobs.add_parser("record", help="record laps with three cameras", formatter_class=parser.formatter_class)
+    driving = jobs.add_parser("drive", help="let drive.py drive", formatter_class=parser.formatter_class)
+    for job in (recording, driving):
+        add = job.add_argument
+        add("--track", choices=tracks.DESIGNS, default=Course.track, help="gentle; dark with shadows; tight and hilly")
+        add("--laps", type=cli.bounded(float, 0.01, 1000), default=Course.laps, metavar="N", help="may be a fraction")
+        add(
+            "--seed",
+            type=cli.SEED,
+            default=Course.seed,
+            metavar="N",
+            help="of the starting place and the driver's errors",
+        )
+        add(
+            "--layout", type=cli.SEED, default=Course.layout, metavar="N", help="another gives a new road in that style"
+        )
+        add("--reverse", action="store_true", help="go round the other way")
+    recording.add_argument("folder", type=Path, metavar="FOLDER")
+    recording.add_argument("--keyboard", action="store_true", help="steer in taps, not smoothly")
+    recording.add_argument("--recovery", action="store_true", help="swerve to the edge and back now and then")
+    add = driving.add_argument
+    add("--port", type=cli.PORT, default=4567, help="of drive.py, on this machine")
+    add("--rate", type=cli.bounded(float, 1, 1 / STEP_S), default=10, metavar="HZ", help="frames per simulated second")
+    add("--delay", type=cli.bounded(float, 0, 2000), default=0, metavar="MS", help="each reply acts this much later")
+    add("--locale", choices=LOCALES, default="en-US", help="in which numbers are written and read")
+    add("--json", action="store_true", help="print JSON alone")
+    args = parser.parse_args(argv)
+
+    course = Course(args.track, args.layout, args.reverse, args.laps, args.seed)
+    if args.job == "drive":
+        return _drive_command(args, course)
+    rows = record(args.folder, course, args.keyboard, args.recovery)
+    print(f"Recorded {rows:,} rows. To train on them: {cli.command_for('model')} {cli.quoted(args.folder)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,128 @@
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import simulator
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.load_profile("quick")
+
+
+def start(script, *args, cwd=None, env=None):
+    command = [sys.executable, ROOT / script, *map(str, args)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+    return subprocess.Popen(command, cwd=cwd, env={**os.environ, "PYTHONIOENCODING": "utf-8", **(env or {})}, **pipes)
+
+
+def run(script, *args, **options):
+    """Run a script as a user would. It must succeed. Returns its standard output and error."""
+    process = start(script, *args, **options)
+    out, err = process.communicate(timeout=240)
+    assert process.returncode == 0, err
+    return out, err
+
+
+def call(script, *args):
+    """Run a script's command in this process, which saves starting Keras again."""
+    script.main([str(arg) for arg in args])
+
+
+def refusal(script, *args):
+    """The message with which a command refuses its input."""
+    with pytest.raises(SystemExit) as stop:
+        call(script, *args)
+    assert str(stop.value.code).startswith("Error: ")
+    return stop.value.code
+
+
+def wait_for(process, words):
+    seen = ""
+    while words not in seen:
+        line = process.stdout.readline()
+        assert line, seen + process.stderr.read()
+        seen += line
+    return seen
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def serving(model, *args, **options):
+    """A running drive.py, with its `port` and its opening `greeting`."""
+    port = free_port()
+    with start("drive.py", model, *args, "--port", port, **options) as process:
+        try:
+            process.port, process.greeting = port, wait_for(process, "AUTONOMOUS MODE")
+            yield process
+        finally:
+            process.kill()
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def laps(tmp_path_factory):
+    """One keyboard lap, in a folder whose name is hard on parsers, consoles and pages."""
+    folder = tmp_path_factory.mktemp("laps") / "Übung 1,5 & 道"
+    run("simulator.py", "record", folder, "--keyboard")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def other_laps(tmp_path_factory):
+    """Half a lap the other way round, which nothing is trained on."""
+    folder = tmp_path_factory.mktemp("other")
+    simulator.record(folder, simulator.Course(reverse=True, laps=0.5, seed=5))
+    return folder
+
+
+@pytest.fixture
+def copy(other_laps, tmp_path):
+    """A recording that a test may damage. It passes for a real one."""
+    return Path(shutil.copytree(other_laps, tmp_path / "copy", ignore=shutil.ignore_patterns("practice*")))
+
+
+@pytest.fixture(scope="session")
+def first_run(tmp_path_factory):
+    """The folder, and the output, of a short `python model.py` with nothing to train on."""
+    folder = tmp_path_factory.mktemp("first")
+    return folder, *run("model.py", "--samples", 20_000, cwd=folder)
+
+
+@pytest.fixture(scope="session")
+def trained(first_run):
+    return first_run[0] / "model.h5"
+
+
+@pytest.fixture(scope="session")
+def server(trained):
+    with serving(trained) as process:
+        yield process
+
+
+@pytest.fixture(scope="session")
+def jpeg(other_laps):
+    return min((other_laps / "IMG").glob("center*")).read_bytes()
+
+
+@pytest.fixture(scope="session")
+def field():
+    """Real recordings, logs and models, as docs/development.md describes them."""
+    if not (folder := os.environ.get("UNDERSTUDY_FIELD_DATA")):
+        pytest.skip("UNDERSTUDY_FIELD_DATA is not set")
+    return ROOT / folder
