@@ -46,7 +46,8 @@ class Sampler:
         self.steering, self.weights = data_utils.labels(rows, recipe)
         if not self.weights.any():
             raise UserError(
-                f"{rows['log'].iloc[0]} has no rows that the {recipe.name} recipe trains on. Record laps in which you drive and steer."
+                f"{rows['log'].iloc[0]} has no rows that the {recipe.name} recipe trains on. "
+                "Record laps in which you drive and steer."
             )
         frame_bytes = self._decode(self.images[0, 0]).nbytes
         self._frame = functools.lru_cache(CACHE_BYTES // frame_bytes)(self._decode)
@@ -118,7 +119,7 @@ class Sampler:
 
 
 def generator(sampler: Sampler, batches: range, workers: int = 1) -> "keras.utils.PyDataset":
-    """The sampler's `batches` for `Model.fit`. Workers are threads, since OpenCV and NumPy run outside Python's lock."""
+    """The sampler's `batches` for `Model.fit`. Workers are threads: OpenCV and NumPy release Python's lock."""
     from understudy.backend import keras
 
     class Batches(keras.utils.PyDataset):

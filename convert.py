@@ -71,8 +71,9 @@ def with_preprocessing(old: "keras.Model", spec: Input, path: Path) -> "keras.Mo
                 f"{path} takes input of shape {shape}. Only a colour picture of a fixed size can be expressed."
             )
         raise UserError(
-            f"{path} takes {shape[1]}x{shape[0]} pictures, and these options give {spec.shape[1]}x{spec.shape[0]}. Describe what "
-            f"its drive.py did to each frame: --like course, or --crop, --color, --blur, --scale and --resize {shape[1]}x{shape[0]}."
+            f"{path} takes {shape[1]}x{shape[0]} pictures, and these options give {spec.shape[1]}x{spec.shape[0]}. "
+            "Describe what its drive.py did to each frame: --like course, "
+            f"or --crop, --color, --blur, --scale and --resize {shape[1]}x{shape[0]}."
         )
     steps = preprocessing.framing_steps(spec) + preprocessing.value_steps(spec)
     return preprocessing.chain([*steps, functools.partial(architecture.inlined, old)])

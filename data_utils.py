@@ -227,7 +227,7 @@ def advise(recording: Recording) -> list[str]:
         (not rows["steering"].any(), "The steering is always zero. Record laps in which you steer."),
         (
             len(has_path) and has_path.mean() < 0.7,
-            "Many rows have no path ahead, which makes for noisy labels. Record longer stretches, and keep the image names.",
+            "Many rows have no path ahead, so their labels are noisy. Record longer, and keep the image names.",
         ),
         (
             recording.dropped.total() > 0.1 * len(rows),

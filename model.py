@@ -38,6 +38,7 @@ PRACTICE_FOLDER = Path("practice/first-run")
 MIN_ROWS = 20
 MAX_HELD_OUT_ROWS = 1_000  # to check on; more would only cost time
 ATTEMPTS = 3
+CLEAR_LEAD = 2  # interventions; a lead of one on a few stretches is luck
 RIVALS = 2  # earlier epochs that get a test drive beside the last
 
 log = logging.getLogger(__name__)
@@ -48,8 +49,8 @@ def practice_laps() -> Path:
     import simulator
 
     print(
-        f"There is no recording in {data_utils.DATA_FOLDER}/, so this run trains on PRACTICE laps from the built-in simulator.\n"
-        f"For real ones, record into {data_utils.DATA_FOLDER}/ in the Udacity simulator's training mode, and run this again."
+        "There is no recording in data/, so this run trains on PRACTICE laps from the built-in simulator.\n"
+        "For real ones, record into data/ in the Udacity simulator's training mode, and run this again."
     )
     if not (PRACTICE_FOLDER / LOG_NAME).exists():
         PRACTICE_FOLDER.parent.mkdir(exist_ok=True)
@@ -100,7 +101,8 @@ def fit(sampler: augment.Sampler, rows: pd.DataFrame, args: argparse.Namespace, 
     )
 
     form = "{percentage:3.0f}%|{bar:30}| {remaining} left{postfix}"
-    with tqdm(total=steps, bar_format=form, leave=False, mininterval=0.1 if sys.stderr.isatty() else 10) as bar:
+    pause_s = 0.1 if sys.stderr.isatty() else 10  # a log file needs few updates
+    with tqdm(total=steps, bar_format=form, leave=False, mininterval=pause_s, delay=pause_s) as bar:
 
         def on_batch(loss: float) -> bool:
             bar.set_postfix_str(f"loss {loss:.4f}", refresh=False)
@@ -108,7 +110,6 @@ def fit(sampler: augment.Sampler, rows: pd.DataFrame, args: argparse.Namespace, 
             return stop.is_set()
 
         for attempt in range(ATTEMPTS):
-            bar.reset()
             calmer = dataclasses.replace(recipe, learning_rate=recipe.learning_rate / 3**attempt)
             trainer = training.Trainer(calmer, steps, args.seed + 1000 * attempt, precision, on_batch)
             if earlier:
@@ -122,6 +123,7 @@ def fit(sampler: augment.Sampler, rows: pd.DataFrame, args: argparse.Namespace, 
                 return trainer
             except training.Failed as failure:
                 cause = failure
+                bar.reset()
                 if attempt + 1 < ATTEMPTS:
                     bar.write(f"Training {cause}. Starting again with other weights and a lower learning rate.")
     raise UserError(
@@ -136,14 +138,14 @@ def _continue_from(earlier: "keras.Model", network: "keras.Model", path: Path) -
 
 
 def choose(epochs: list["Epoch"], model: "keras.Model", policy: closed_loop.Policy, rows: pd.DataFrame) -> "Epoch":
-    """Give `model` the last epoch's weights, unless an epoch with a low validation loss needs fewer interventions."""
+    """Give `model` the last epoch's weights, unless an epoch with a low validation loss drives clearly better."""
     rivals = sorted(epochs[:-1], key=lambda epoch: epoch.val_loss)[:RIVALS]
     best, fewest = epochs[-1], math.inf
     for epoch in [best, *rivals] if len(closed_loop.drivable(rows)) else []:
         model.set_weights(epoch.weights)
-        if (interventions := closed_loop.drive(policy, rows)["intervened"].sum()) < fewest:
+        if (interventions := closed_loop.drive(policy, rows)["intervened"].sum()) <= fewest - CLEAR_LEAD:
             best, fewest = epoch, interventions
-        if not fewest:
+        if fewest < CLEAR_LEAD:
             break
     model.set_weights(best.weights)
     return best
@@ -252,7 +254,8 @@ def main(argv: cli.Arguments) -> None:
     }
     history = pd.DataFrame([epoch[:3] for epoch in trainer.epochs], columns=["epoch", "loss", "val_loss"])
     run_folder.write_records(folder, about | outcome, history)
-    summary = f"Trained {outcome['weights']:,} weights in {training_s:.0f} s, and kept epoch {chosen.epoch} of {len(history)}."
+    summary = f"Trained {outcome['weights']:,} weights in {training_s:.0f} s"
+    summary += f", and kept epoch {chosen.epoch} of {len(history)}."
     page = write_report(
         folder, model, policy, sampler, recording, checked, trace, history, trainer.batch_losses,
         verdict=verdict(scores), stayed_on=trace is not None and not trace["intervened"].any(), training=summary,

@@ -67,9 +67,8 @@ def score(
     conditions: Conditions = closed_loop.AS_RECORDED,
     watch: closed_loop.Watcher | None = None,
 ) -> dict[str, Any]:
-    if closed_loop.drivable(rows).empty:
-        result = {**dict.fromkeys(COLUMNS), "places": [], "reason": NO_CLOSED_LOOP}
-    else:
+    result: dict[str, Any] = {**dict.fromkeys(COLUMNS), "places": [], "reason": NO_CLOSED_LOOP}
+    if len(closed_loop.drivable(rows)):
         result = closed_loop.summarise(closed_loop.drive(policy, rows, conditions, watch))
     return {**result, "open_loop_rmse": open_loop_errors(policy, rows)}
 
@@ -88,7 +87,7 @@ def describe(results: list[dict[str, Any]]) -> str:
     def table(lines: list[dict[str, str]]) -> str:
         return pd.DataFrame(lines, [result["model"] for result in results]).to_string(col_space=8)
 
-    parts = [results[0].get("reason")]
+    parts = [results[0].get("reason", "")]
     if not parts[0]:
         parts = [
             table([cells(result) for result in results])

@@ -49,7 +49,7 @@ class Course:
     def start(self) -> tuple[Scenery, Vehicle, "Odometer"]:
         track = Track(self.track, self.layout, self.reverse)
         vehicle = Vehicle(track)
-        vehicle.place(np.random.default_rng(self.seed).integers(len(track.points)))
+        vehicle.place(int(np.random.default_rng(self.seed).integers(len(track.points))))
         return Scenery(Track(self.track, self.layout)), vehicle, Odometer(vehicle)
 
 
@@ -89,11 +89,10 @@ def record(folder: Path, course: Course, keyboard: bool = False, recovery: bool 
 
     world, vehicle, odometer = course.start()
     rng = np.random.default_rng(course.seed)
-    person = Person(rng, keyboard, recovery)
+    person, rows = Person(rng, keyboard, recovery), 0
     with (folder / LOG_NAME).open("a", encoding="utf-8", newline="\n") as csv, _progress(course, "Recording") as bar:
-        for rows in itertools.count():
-            if (laps := odometer.laps()) >= course.laps:
-                break
+        while (laps := odometer.laps()) < course.laps:
+            rows += 1
             bar.update(laps - bar.n)
             person.control(vehicle)
             paths = [images / f"{camera}_{stamp(clock)}.jpg" for camera in scenery.CAMERA_RIGHT_M]

@@ -25,9 +25,7 @@ from hypothesis import strategies as st
 
 import drive
 from understudy import files, frames, live, model_file, recorder, wire
-from understudy.practice.client import LOCALES, Client, Controls
-
-STILL = Controls(0, 0)
+from understudy.practice.client import IDLE, LOCALES, Client
 
 
 def next_event(client):
@@ -93,7 +91,7 @@ def test_a_client_that_missed_its_cue_is_nudged(server):
 def test_each_telemetry_in_flight_gets_exactly_one_reply_in_order(server, jpeg):
     with Client(server.port) as client:
         for speed in (0, 20, 30, 0):
-            client.emit(client.telemetry(jpeg, speed, STILL))
+            client.emit(client.telemetry(jpeg, speed, IDLE))
         throttles = [client.reply().throttle for _ in range(4)]
         assert not select.select([client.socket.sock], [], [], 1.2 * drive.NUDGE_S)[0]
     assert throttles[0] == throttles[3] == 1 and throttles[2] < 0 <= throttles[1] < 1
@@ -104,7 +102,7 @@ def test_every_kind_of_bad_frame_gets_a_safe_reply(server, jpeg):
         return base64.b64encode(data).decode()
 
     with Client(server.port) as client:
-        before, good = client.ask(jpeg, 10), client.telemetry(jpeg, 10, STILL)
+        before, good = client.ask(jpeg, 10), client.telemetry(jpeg, 10, IDLE)
         images = ["", "%%%", "ü", 7, None, encoded(jpeg[:3000]), encoded(frames.encode(np.zeros((8, 8, 3), np.uint8)))]
         faults = [good | {"image": image} for image in images] + [
             good | {"speed": speed} for speed in ("NaN", "", None, [])
@@ -133,7 +131,7 @@ def test_it_survives_clean_and_dropped_connections(server, jpeg):
         with Client(server.port) as client:
             assert client.ask(jpeg, 10).throttle > 0
             if dropped:
-                client.emit(client.telemetry(jpeg, 10, STILL))
+                client.emit(client.telemetry(jpeg, 10, IDLE))
                 client.socket.shutdown()
 
 

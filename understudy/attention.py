@@ -55,7 +55,8 @@ def painter(model: keras.Model) -> Callable[[np.ndarray], np.ndarray]:
 def _picture_layers(model: keras.Model) -> list[keras.Layer]:
     """One chain of layers from the frame onwards, for as long as they give pictures."""
     makers = {id(layer.output): layer for layer in model.layers[1:]}
-    path, tensor = [], model.output
+    path: list[keras.Layer] = []
+    tensor = model.output
     while layer := makers.get(id(tensor)):
         if len(tensor.shape) == 4:
             path.insert(0, layer)
@@ -73,7 +74,7 @@ def _onto_input(layer: keras.Layer, heat: np.ndarray) -> np.ndarray:
     if isinstance(layer, keras.layers.Cropping2D):
         return np.pad(heat, layer.cropping)
     if not (kernel := getattr(layer, "kernel_size", None) or getattr(layer, "pool_size", None)):
-        return cv2.resize(heat, shape[::-1])
+        return cv2.resize(heat, shape[::-1].tolist())
     strides = np.array(layer.strides)
     covered = (np.array(heat.shape) - 1) * strides + kernel
     spread = np.zeros(np.maximum(covered, shape), np.float32)

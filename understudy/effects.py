@@ -15,6 +15,7 @@ Batch = tuple[np.ndarray, np.ndarray]
 SHIFT_PX, STEERING_PER_SHIFT = 5, 0.2  # at a width of 64
 ROTATION_DEG, STEERING_PER_ROTATION = 5, 0.1
 BANK_SIZE = 512
+GREY_SHARE = 0.3
 
 
 def _each(rng: Generator, low: float, high: float, images: np.ndarray) -> np.ndarray:
@@ -67,10 +68,11 @@ def rotate(images: np.ndarray, steering: np.ndarray, rng: Generator) -> Batch:
 
 
 def recolour(images: np.ndarray, steering: np.ndarray, rng: Generator) -> Batch:
-    """Shuffle, scale and darken the channels, and invert half the images: only the road's shape stays true."""
+    """Shuffle, scale and darken the channels, and grey or invert some images: only the road's shape stays true."""
     count = len(images)
     gains = rng.uniform(0.6, 1.2, (count, 1, 3)) * rng.uniform(0.15, 1.0, (count, 1, 1))
     mix = np.eye(3)[rng.permuted(np.tile(np.arange(3), (count, 1)), axis=1)] * gains
+    mix += (mix.mean(axis=2, keepdims=True) - mix) * (rng.random((count, 1, 1)) < GREY_SHARE)
     inverted = rng.random((count, 1, 1)) < 0.5
     bias = 255 * mix.sum(axis=2, keepdims=True) * inverted
     matrices = np.concatenate([np.where(inverted, -mix, mix), bias], axis=2)

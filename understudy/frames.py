@@ -1,6 +1,8 @@
 """Camera frames: 160 x 320 RGB, uint8. OpenCV's BGR order stops here."""
 
+import functools
 import io
+import warnings
 from pathlib import Path
 
 import cv2
@@ -12,20 +14,29 @@ from understudy.geometry import HEIGHT, WIDTH
 
 MAX_IMAGE_BYTES = 1_000_000  # the simulator's frames have about 13,000
 JPEG_QUALITY = 75  # the simulator's
-_ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND"}
+_JPEG_SCAN, _SCAN_HEADER_BYTES, _JPEG_END, _PNG_END = b"\xff\xda", 14, b"\xff\xd9", b"IEND"
 
 
 def fault_in(data: bytes) -> str | None:
     """Why these bytes are no whole camera frame, judged without decoding them."""
     if len(data) > MAX_IMAGE_BYTES:
         return "over 1 MB"
+    is_jpeg = data.startswith(b"\xff\xd8")
+    if fault := _header_fault(data[: data.rfind(_JPEG_SCAN) + _SCAN_HEADER_BYTES] if is_jpeg else data):
+        return fault
+    return None if (_JPEG_END if is_jpeg else _PNG_END) in data[-64:] else "cut short"
+
+
+@functools.lru_cache(8)  # all of a simulator's frames have the same header
+def _header_fault(header: bytes) -> str | None:
     try:
-        with Image.open(io.BytesIO(data), formats=list(_ENDINGS)) as image:
+        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(header), formats=["JPEG", "PNG"]) as image:
             if image.size != (WIDTH, HEIGHT):
                 return f"not {WIDTH}x{HEIGHT}"
-            return None if _ENDINGS[str(image.format)] in data[-64:] else "cut short"
-    except (OSError, ValueError, Image.DecompressionBombError):
+        Image.open(io.BytesIO(header + _JPEG_END)).load()  # an empty picture, which tries the tables
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
         return "corrupt"
+    return None
 
 
 def file_fault(path: str | Path) -> str | None:

@@ -76,10 +76,8 @@ def rays(view: View, u: np.ndarray, v: np.ndarray, hill_per_m: Values = 0.0) -> 
 
     The place, from the recorded rear axle, is (x, z) / nearness. In the sky nearness is 0, and the rest a direction.
     """
-    view = view.as_columns(3)
-    x, down = _turn(
-        np.float32((u - CENTRE_U) / FOCAL_PX), np.float32((v[:, None] - CENTRE_V) / FOCAL_PX), CAMERA_ROLL_RAD
-    )
+    view, u, v = view.as_columns(3), u.astype(np.float32), v.astype(np.float32)
+    x, down = _turn((u - CENTRE_U) / FOCAL_PX, (v[:, None] - CENTRE_V) / FOCAL_PX, CAMERA_ROLL_RAD)
     down, z = _turn(down, 1.0, view.pitch_rad)
     x, z = _turn(x, z, CAMERA_YAW_RAD)
     reach = down * down + 2 * CAMERA_HEIGHT_M * hill_per_m  # negative where a ray passes over a crest

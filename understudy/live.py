@@ -40,7 +40,8 @@ class Status:
     def line(self) -> str:
         if self.manual or not (now := self.latest):
             return self.state()
-        return f"steering {now.steering:+.2f}   throttle {now.throttle:+.2f}   {now.speed_mph:4.1f} mph   reply {now.reply_ms:.1f} ms"
+        controls = f"steering {now.steering:+.2f}   throttle {now.throttle:+.2f}"
+        return f"{controls}   {now.speed_mph:4.1f} mph   reply {now.reply_ms:.1f} ms"
 
 
 def page(status: Status, model: "keras.Model") -> flask.Flask:

@@ -16,7 +16,7 @@ HALF_WIDTH_M = (3.0, 5.5)
 CURVATURE_PER_M, TIGHTEST_PER_M = 0.025, 0.12  # the mean size, and the limit
 HILL_PER_M = 0.004  # spread of the vertical curvature
 SIGHT_M = 80
-APEX_M, APEX_AT = 1.0, 14
+APEX_M, APEX_PER_M = 0.7, 0.04  # people keep this far inside the centre line in bends this sharp and sharper
 SCENERY, GROUND = (0.12, 0.53), (0.65, 0.97)  # where textures are cut, as shares of the height above the bonnet
 
 
@@ -40,7 +40,7 @@ def roads(frames: np.ndarray, view: geometry.View, spec: Input, spread: Views, r
         return near_curvature + change * (np.maximum(range_m - change_m, 0) / np.maximum(range_m, 1)) ** 2
 
     path_x = (curvature_to(car.AHEAD_M) * car.AHEAD_M**2 / 2)[:, 0]
-    path_x = path_x + APEX_M * np.tanh(curvature_to(np.float32(APEX_AT))[:, 0] / 0.04)
+    path_x += APEX_M * np.tanh(curvature_to(car.AHEAD_M[-1] + 2)[:, 0] / APEX_PER_M)
     paths = np.sqrt(np.maximum(car.AHEAD_M**2 - path_x**2, 0)) + 1j * path_x
     steering = geometry.pursuit_steering(paths, view, spread.lookahead_m)
 

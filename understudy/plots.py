@@ -125,7 +125,7 @@ def _place(figure: Figure, image: np.ndarray, caption: str, column: int, columns
     """Draw a captioned picture. Figures take no axes for these, which would be most of their cost."""
     width_px = WIDTH_IN * DPI // columns - 10
     shown = cv2.resize(image, (width_px, width_px * image.shape[0] // image.shape[1]), interpolation=cv2.INTER_LINEAR)
-    left_px, top_px = column * (width_px + 10) + 5, (figure.get_figheight() - top_in) * DPI - 26
+    left_px, top_px = column * (width_px + 10) + 5, round((figure.get_figheight() - top_in) * DPI) - 26
     figure.figimage(shown, left_px, top_px - len(shown))
     figure.text(left_px, top_px + 6, caption, transform=None, fontsize=10, parse_math=False)
 
@@ -159,11 +159,12 @@ def samples(row: pd.Series, recipe: Recipe, images: np.ndarray, steering: np.nda
         frame[bottom:] //= 3
         cameras.append(frame)
         captions.append(f"{camera.replace('center', 'centre')} camera" + ("" if present else ": missing"))
-    captions[1] += f", steering {row['steering']:+.2f}; crop: rows {top}:{bottom}"
+    captions[1] += f", steering {row['steering']:+z.2f}; crop: rows {top}:{bottom}"
     columns = 4 if images.shape[2] > 1.5 * images.shape[1] else 8
-    shown = images[:16]
+    chosen = np.unique(np.linspace(0, len(images) - 1, 16).astype(int))
+    shown = images[chosen]
     if recipe.input.standardise:  # the network sees each at full contrast
         shown = (shown - shown.mean((1, 2, 3), keepdims=True)) / (shown.std((1, 2, 3), keepdims=True) + 1)
         shown = np.clip(128 + 50 * shown, 0, 255).astype(np.uint8)
-    angles = [f"sample: {angle:+.2f}" for angle in steering.ravel()[: len(shown)]]
+    angles = [f"sample: {angle:+z.2f}" for angle in steering.ravel()[chosen]]
     return gallery((cameras, captions, len(CAMERAS)), (list(shown), angles, columns))

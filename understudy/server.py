@@ -21,7 +21,7 @@ def listen(host: str, port: int) -> socket.socket:
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise UserError(
-                f"Port {port} is in use, probably by another drive.py. Stop that one: the simulator knows no port but 4567."
+                f"Port {port} is in use, probably by another drive.py. Stop that one: the simulator knows only 4567."
             ) from error
         raise UserError(f"Cannot listen on {host}:{port}: {error.strerror}. Check --host and --port.") from error
 

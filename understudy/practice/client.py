@@ -50,6 +50,9 @@ class Controls(NamedTuple):
     throttle: float
 
 
+IDLE = Controls(0, 0)
+
+
 class Client:
     """WebSocket from the start, no Origin, no connect packet, small fragments, and Nagle's algorithm on."""
 
@@ -110,7 +113,7 @@ class Client:
                     if len(read := [min(max(v, -1), 1) for v in values if v is not None]) == 2:
                         return Controls(*read)
 
-    def ask(self, jpeg: bytes, speed_mph: float, controls: Controls = Controls(0, 0), **extra: float) -> Controls:
+    def ask(self, jpeg: bytes, speed_mph: float, controls: Controls = IDLE, **extra: float) -> Controls:
         """Send one frame and wait for its steering."""
         self.emit(self.telemetry(jpeg, speed_mph, controls, **extra))
         while (answer := self.reply()) is None:

@@ -21,6 +21,10 @@ DEPTHS_M = np.geomspace(1.2, SIGHT_M, 90)
 BONNET = (176, 158, 130)
 
 
+def _floats(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.float32)  # what OpenCV's maps take
+
+
 @functools.cache
 def _camera_axes(pitch_deg: float) -> np.ndarray:
     """The rotation from (right, down, forward) in the picture to the same on the car."""
@@ -34,7 +38,7 @@ def _camera_axes(pitch_deg: float) -> np.ndarray:
 def _pixel_slopes(pitch_deg: float) -> tuple[np.ndarray, np.ndarray]:
     u, v = np.meshgrid(np.arange(COLUMNS) - (COLUMNS - 1) / 2, np.arange(ROWS) - (ROWS - 1) / 2)
     right, down, forward = np.tensordot(_camera_axes(pitch_deg), [u, v, np.full_like(u, FOCAL_PX)], 1)
-    return np.float32(right / forward), np.float32(-down / forward)
+    return _floats(right / forward), _floats(-down / forward)
 
 
 def _index_in(grid: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -56,7 +60,7 @@ class Scenery:
         banks = (
             design.bank_m * np.clip((clearance_m - 2) / 5, 0, 1) * np.clip(0.5 + _noise(north.shape, 60, rng), 0, 1.3)
         )
-        self.relief_m = np.float32(track.height_m(self.corner + north + 1j * east) + banks)
+        self.relief_m = _floats(track.height_m(self.corner + north + 1j * east) + banks)
 
         spots = rng.permutation(np.argwhere((clearance_m > 2.5) & (clearance_m < 25)))[: int(track.length_m / 3)]
         self.trees = self.corner + (spots[:, 0] + 1j * spots[:, 1]) / RELIEF_PX_PER_M
@@ -64,7 +68,7 @@ class Scenery:
         self.map = self._paint(rng)
         fade = np.linspace(0, 1, ROWS)[:, None, None] * 2.5
         sky = np.clip(design.sky + (235 - np.array(design.sky)) * fade, 0, 235) * design.light
-        self.sky = np.uint8(sky).repeat(COLUMNS, axis=1)
+        self.sky = sky.astype(np.uint8).repeat(COLUMNS, axis=1)
 
     def _shape(self, px_per_m: int) -> tuple[int, int]:
         return int(self.extent_m.real * px_per_m), int(self.extent_m.imag * px_per_m)
@@ -120,12 +124,12 @@ class Scenery:
         eye_m = float(self.track.height_m(eye)) + CAMERA_HEIGHT_M
 
         # Along each bearing, the ground that shows is what stands higher in the picture than all nearer ground.
-        ahead = np.tile(np.float32(DEPTHS_M), (len(RIGHTS), 1))
-        ground_m = self._sample(self.relief_m, RELIEF_PX_PER_M, eye, facing, ahead, ahead * np.float32(RIGHTS[:, None]))
+        ahead = np.tile(_floats(DEPTHS_M), (len(RIGHTS), 1))
+        ground_m = self._sample(self.relief_m, RELIEF_PX_PER_M, eye, facing, ahead, ahead * _floats(RIGHTS[:, None]))
         ups = np.maximum.accumulate((ground_m - eye_m) / ahead - climb - lean * RIGHTS[:, None], axis=1)
         apart = 100 * np.arange(len(RIGHTS))[:, None]  # lets one interpolation serve every bearing
         nearness = np.interp(UPS + apart, (ups + apart).ravel(), 1 / ahead.ravel())
-        nearness = np.float32(np.where(ups[:, -1:] > UPS, nearness, 1 / SIGHT_M))
+        nearness = _floats(np.where(ups[:, -1:] > UPS, nearness, 1 / SIGHT_M))
 
         right, up = _pixel_slopes(pitch_deg)
         bearing = _index_in(RIGHTS, right)
@@ -133,8 +137,8 @@ class Scenery:
             nearness, _index_in(UPS, up), bearing, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
         )
         picture = self._sample(self.map, MAP_PX_PER_M, eye, facing, depth_m, depth_m * right)
-        skyline = cv2.remap(np.float32(ups[:, -1:]), np.zeros_like(up), bearing, cv2.INTER_LINEAR)
-        cv2.copyTo(self.sky, np.uint8(up > skyline), picture)
+        skyline = cv2.remap(_floats(ups[:, -1:]), np.zeros_like(up), bearing, cv2.INTER_LINEAR)
+        cv2.copyTo(self.sky, (up > skyline).astype(np.uint8), picture)
 
         trees = (self.trees - eye) / facing
         rise_m = self.tree_feet_m - eye_m - climb * trees.real - lean * trees.imag
@@ -158,7 +162,7 @@ class Scenery:
             shade = self.track.design.light * (0.7 + tree % 5 / 8)
             cv2.fillPoly(picture, [corners], (45 * shade, 85 * shade, 40 * shade))
             cv2.fillPoly(tree_depth_m, [corners], feet[tree, 2])
-        cv2.copyTo(land, np.uint8(tree_depth_m > 1.1 * depth_m), picture)
+        cv2.copyTo(land, (tree_depth_m > 1.1 * depth_m).astype(np.uint8), picture)
 
 
 def _noise(shape: tuple[int, ...], grain_px: int, rng: np.random.Generator) -> np.ndarray:

@@ -65,7 +65,7 @@ class Track:
         self._amplitude_m = design.steepest / rise
 
     def height_m(self, place: np.ndarray | complex) -> np.ndarray:
-        return self._amplitude_m * sum(np.sin((place * wave).real) for wave in self._waves)
+        return self._amplitude_m * np.sin(np.multiply.outer(place, self._waves).real).sum(axis=-1)
 
     def slope(self, place: complex, direction: complex) -> float:
         return float(self.height_m(place + direction) - self.height_m(place - direction)) / 2
