@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 CACHE_BYTES = 1_000_000_000
 PAINTED_POOL = 12_000  # pictures; each comes up a few times, in other light
-CAMERA_REACH_M = 0.9  # how far a frame may be moved sideways, unless no camera is nearer
+CAMERA_REACH_M = 1.5  # how far a frame may be moved sideways, unless no camera is nearer
 
 
 def _draw_poses(count: int, spread: Views, rng: np.random.Generator) -> View:
@@ -108,7 +108,7 @@ class Sampler:
         sides = [-1, 1] if "flip" in self.recipe.augmentations else [1]
         view = _draw_poses(count, spread, rng)._replace(
             bend_per_m=rng.laplace(0, spread.bend_per_m / 2**0.5, count),
-            widening=rng.lognormal(0, spread.widening, count) * rng.choice(sides, count),
+            mirror=rng.choice(sides, count),
         )
         # Any camera in reach, not the nearest: else the warp's artefacts would give the offset away.
         distance_m = np.abs(view.camera_offset_m()[:, None] - geometry.CAMERA_OFFSETS_M)

@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 import cv2
+from threadpoolctl import threadpool_limits
 
 import augment
 import data_utils
@@ -70,6 +71,7 @@ def generator(recording: Path, work: Path) -> None:
     from benchmarks import conventional
 
     cv2.setNumThreads(1)
+    threadpool_limits(1)
     baseline = conventional.BATCH_SIZE * per_second(conventional.Batches(recording, 0).__getitem__, 100)
     print(f"Conventional generator: {baseline:,.0f} samples/s")
     for threads in sorted({1, os.cpu_count() or 1}):

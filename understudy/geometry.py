@@ -37,14 +37,14 @@ class View(NamedTuple):
     heading_rad: Values = 0.0
     pitch_rad: Values = DRIVING_PITCH_RAD
     bend_per_m: Values = 0.0  # curvature added to the road
-    widening: Values = 1.0  # how the world is scaled sideways; a negative factor swaps left and right
+    mirror: Values = 1.0  # -1 swaps the world's left and right
 
     def as_columns(self, dimensions: int) -> "View":
         return View(*(np.asarray(field, np.float32).reshape(-1, *[1] * (dimensions - 1)) for field in self))
 
     def camera_offset_m(self) -> np.ndarray:
         """How far the virtual camera is from the recorded centre camera, in the recorded world."""
-        return (self.offset_m + CAMERA_AHEAD_M * np.sin(self.heading_rad)) / self.widening
+        return (self.offset_m + CAMERA_AHEAD_M * np.sin(self.heading_rad)) * self.mirror
 
 
 def nearest_camera(offset_m: Values, available: np.ndarray) -> np.ndarray:
@@ -90,7 +90,7 @@ def source_pixels(view: View, camera: np.ndarray | int, u: np.ndarray, v: np.nda
     """For columns `u` and rows `v` of each view, the column and row of the recorded frame: two (N, v, u) arrays."""
     view = view.as_columns(3)
     x, down, z, nearness = rays(view, u, v)
-    x = (x - _bend_shift(view, z, nearness)) / view.widening
+    x = (x - _bend_shift(view, z, nearness)) * view.mirror
     camera_x = np.float32(CAMERA_OFFSETS_M[camera]).reshape(-1, 1, 1)
     x, z = _turn(x - camera_x * nearness, z - CAMERA_AHEAD_M * nearness, -CAMERA_YAW_RAD)
     down, z = _turn(down, z, -RECORDING_PITCH_RAD)
@@ -139,7 +139,7 @@ def pursuit_steering(paths: np.ndarray, view: View, lookahead_m: tuple[float, fl
     in hairpins, where a long one cuts the corner. It follows only the road, which the picture shows.
     """
     view = view.as_columns(2)
-    path = paths.real + 1j * (view.widening * paths.imag + _bend_shift(view, paths.real))
+    path = paths.real + 1j * (view.mirror * paths.imag + _bend_shift(view, paths.real))
     sharpness = np.abs(_curvature_to(path[:, -1]))
     ahead_m = np.interp(sharpness, HAIRPIN_PER_M, lookahead_m)
     curvatures = _curvature_to((path - 1j * view.offset_m) * np.exp(-1j * view.heading_rad))

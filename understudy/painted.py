@@ -12,11 +12,11 @@ from understudy import car, geometry
 from understudy.effects import Batch
 from understudy.recipes import Input, Views
 
-HALF_WIDTH_M = (3.0, 5.5)
+HALF_WIDTH_M = (3.0, 6.0)
 CURVATURE_PER_M, TIGHTEST_PER_M = 0.025, 0.12  # the mean size, and the limit
 HILL_PER_M = 0.004  # spread of the vertical curvature
 SIGHT_M = 80
-APEX_M, APEX_PER_M = 0.7, 0.04  # people keep this far inside the centre line in bends this sharp and sharper
+APEX_M, APEX_PER_M = 1.0, 0.04  # people keep this far inside the centre line in bends this sharp and sharper
 SCENERY, GROUND = (0.12, 0.53), (0.65, 0.97)  # where textures are cut, as shares of the height above the bonnet
 
 

@@ -33,8 +33,7 @@ class Views:
     heading_rad: float = 0.08
     pitch_rad: float = 0.022
     bend_per_m: float = 0.015
-    widening: float = 0.0  # of the road, as a logarithm
-    painted: float = 0.35  # the share of samples that show a made-up road
+    painted: float = 0.25  # the share of samples that show a made-up road
     lookahead_m: tuple[float, float] = (10, 6)  # on straights, in hairpins
 
 

@@ -2,12 +2,17 @@
 
 import math
 import signal
+import statistics
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from understudy import backend, networks, optimizers
 from understudy.backend import keras
@@ -50,14 +55,27 @@ def deferred_interrupt() -> Iterator[threading.Event]:
         restore()
 
 
-class Trainer(keras.callbacks.Callback):
+def _prefetched(batches: keras.utils.PyDataset) -> Iterator[Any]:
+    """The batches in order, each made while the ones before it train."""
+    with ThreadPoolExecutor(batches.workers) as pool:
+        pending: deque[Future] = deque()
+        for index in range(len(batches)):
+            pending.append(pool.submit(batches.__getitem__, index))
+            if len(pending) > 2 * batches.workers:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
+class Trainer:
     """One attempt at training the inner network, from its seed."""
 
     def __init__(
         self, recipe: Recipe, steps: int, seed: int, precision: str, on_batch: Callable[[float], bool]
     ) -> None:
-        """`on_batch` gets the epoch's mean loss so far, and returns whether to stop."""
-        super().__init__()
+        """`on_batch` gets the recent loss, and returns whether to stop."""
+        # Their idle threads spin on the cores that the network needs, which halves its speed.
+        cv2.setNumThreads(1)
+        threadpool_limits(1, "blas")
         keras.utils.set_random_seed(seed)
         keras.config.set_dtype_policy(precision)
         try:
@@ -71,13 +89,6 @@ class Trainer(keras.callbacks.Callback):
         self.on_batch = on_batch
         self.epochs: list[Epoch] = []
         self.batch_losses: list[float] = []
-        self._mean_loss = 0.0
-
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        mean = float(logs["loss"])  # Keras reports the epoch's running mean
-        self.batch_losses.append(mean * (batch + 1) - self._mean_loss * batch)
-        self._mean_loss = mean
-        self.network.stop_training = self.on_batch(mean) or not math.isfinite(mean)
 
     def predict(self, images: np.ndarray) -> np.ndarray:
         chunks = np.array_split(images, math.ceil(len(images) / 128))
@@ -87,11 +98,18 @@ class Trainer(keras.callbacks.Callback):
         self, batches: keras.utils.PyDataset, validation: tuple[np.ndarray, np.ndarray] | None, varied: np.ndarray
     ) -> None:
         """Train on `batches`, then check the output on `varied` pictures."""
-        self.network.fit(batches, shuffle=False, verbose=0, callbacks=[self])
+        losses = []
+        for batch in _prefetched(batches):  # a third faster than `fit`, whose cost per step rivals this network's
+            losses.append(float(self.network.train_on_batch(*batch)))
+            if self.on_batch(statistics.fmean(losses[-20:])) or not math.isfinite(losses[-1]):
+                break
+        self.batch_losses += losses
         outputs = self.predict(varied)
-        if not (np.isfinite(outputs).all() and np.median(self.batch_losses[-5:]) < DIVERGED_LOSS):
+        if not (np.isfinite(outputs).all() and np.median(losses[-5:]) < DIVERGED_LOSS):
             raise Failed("diverged")
         if outputs.std() < COLLAPSED_SPREAD:
             raise Failed("collapsed to one constant angle")
         val_loss = np.mean((self.predict(validation[0]) - validation[1]) ** 2) if validation else math.nan
-        self.epochs.append(Epoch(len(self.epochs) + 1, self._mean_loss, float(val_loss), self.network.get_weights()))
+        self.epochs.append(
+            Epoch(len(self.epochs) + 1, statistics.fmean(losses), float(val_loss), self.network.get_weights())
+        )
