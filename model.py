@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 PRACTICE_FOLDER = Path("practice/first-run")
 MIN_ROWS = 20
 MAX_HELD_OUT_ROWS = 1_000  # to check on; more would only cost time
+MAX_EPOCH_BUDGET = 400_000  # samples, where a recipe counts in epochs: under 15 minutes on two cores
 ATTEMPTS = 3
 CLEAR_LEAD = 2  # interventions; a lead of one on a few stretches is luck
 RIVALS = 2  # earlier epochs that get a test drive beside the last
@@ -87,7 +88,7 @@ def fit(sampler: augment.Sampler, rows: pd.DataFrame, args: argparse.Namespace, 
 
     recipe, gpu = sampler.recipe, backend.gpu_name()
     per_epoch = sampler.weights @ sampler.available.sum(axis=1)
-    steps = math.ceil((recipe.samples or recipe.epochs * per_epoch) / recipe.batch_size)
+    steps = math.ceil((recipe.samples or min(recipe.epochs * per_epoch, MAX_EPOCH_BUDGET)) / recipe.batch_size)
     epochs = [range(part[0], part[-1] + 1) for part in np.array_split(np.arange(steps), min(recipe.epochs, steps))]
     precision = args.precision or ("mixed_float16" if gpu and recipe.network != "compact" else "float32")
     workers = min(os.cpu_count() or 1, 8) if gpu else 1  # on a CPU the network needs the cores
