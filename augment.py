@@ -4,6 +4,7 @@ python augment.py data --recipe default
 """
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import data_utils
-from understudy import car, cli, frames, geometry, painted
+from understudy import car, cli, frames, geometry, painted, swerves
 from understudy.cli import UserError
 from understudy.driving_log import CAMERAS
 from understudy.effects import EFFECTS, Batch, flip
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
     import keras
 
 CACHE_BYTES = 1_000_000_000
-PAINTED_POOL = 12_000  # pictures; each comes up a few times, in other light
+PAINTED_BYTES = 110_000_000  # 12,000 default pictures; each comes up again, in other light
+SWERVE_WEIGHT, MAX_SWERVE_CHECKS = 0.03, 4_000
 CAMERA_REACH_M = 1.5  # how far a frame may be moved sideways, unless no camera is nearer
 
 
@@ -44,6 +46,7 @@ class Sampler:
         self.available = rows[CAMERAS].notna().to_numpy() & (np.arange(len(CAMERAS)) < recipe.cameras)
         self.paths, self.has_path = car.paths_ahead(rows)
         self.steering, self.weights = data_utils.labels(rows, recipe)
+        self.swerving = np.zeros(len(rows), bool)
         if not self.weights.any():
             raise UserError(
                 f"{rows['log'].iloc[0]} has no rows that the {recipe.name} recipe trains on. "
@@ -66,7 +69,18 @@ class Sampler:
         return np.stack([self._frame(path) for path in self.images[rows, cameras]])
 
     def _draw_rows(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return rng.choice(len(self.weights), count, p=self.weights / self.weights.sum())
+        weights = self.weights * np.where(self.swerving, SWERVE_WEIGHT, 1)
+        return rng.choice(len(weights), count, p=weights / weights.sum())
+
+    def avoid_swerves(self, predict: Callable[[np.ndarray], np.ndarray]) -> None:
+        """From now on, seldom draw the rows that a partly trained network shows to be swerves."""
+        used = np.flatnonzero(self.weights)
+        asked = used[:: len(used) // MAX_SWERVE_CHECKS + 1]
+        predicted = np.concatenate(
+            [predict(self.plain(part)[0]) for part in np.array_split(asked, len(asked) // 256 + 1)]
+        )
+        errors = np.interp(used, asked, predicted - self.steering[asked])
+        self.swerving[used] = swerves.find(self.steering[used], self.steering[used] + errors)
 
     def plain(self, rows: np.ndarray) -> Batch:
         """The rows' centre frames as the network gets them, with nothing added, and their labels."""
@@ -87,7 +101,8 @@ class Sampler:
             painted_count = int(recipe.views.painted * len(rows))
             parts = [self._views(rows[painted_count:], recipe.views, rng)]
             if painted_count:
-                parts.append(flip(*self._painted(index % (PAINTED_POOL // painted_count), painted_count), rng))
+                pool = PAINTED_BYTES // (painted_count * parts[0][0][0].nbytes) + 1
+                parts.append(flip(*self._painted(index % pool, painted_count), rng))
             images, steering = (np.concatenate(part) for part in zip(*parts, strict=True))
             effects = [name for name in effects if name != "flip"]  # the view has mirrored the world
         else:

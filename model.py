@@ -32,9 +32,11 @@ from understudy.recipes import Recipe
 if TYPE_CHECKING:
     import keras
 
+    from understudy.model_file import Driver
     from understudy.training import Epoch, Trainer
 
 PRACTICE_FOLDER = Path("practice/first-run")
+THIS_MODEL = "this model"
 MIN_ROWS = 20
 MAX_HELD_OUT_ROWS = 1_000  # to check on; more would only cost time
 MAX_EPOCH_BUDGET = 400_000  # samples, where a recipe counts in epochs: under 15 minutes on two cores
@@ -118,6 +120,8 @@ def fit(sampler: augment.Sampler, rows: pd.DataFrame, args: argparse.Namespace, 
             try:
                 for batches in epochs:
                     trainer.run_epoch(augment.generator(sampler, batches, workers), validation, varied)
+                    if recipe.views and len(trainer.epochs) == len(epochs) // 5:
+                        sampler.avoid_swerves(trainer.predict)
                     stale = len(trainer.epochs) - min(trainer.epochs, key=lambda epoch: epoch.val_loss).epoch
                     if stop.is_set() or stale >= (args.patience or math.inf):
                         break
@@ -171,40 +175,57 @@ def provenance(recording: Recording, recipe: Recipe, args: argparse.Namespace, a
     }
 
 
-def verdict(scores: dict[str, dict[str, Any]]) -> str:
-    if not scores:
-        return "No continuous stretch was held out, so there is no closed-loop score. Score it on another recording."
-    result, baseline = scores["this model"], scores[score.BASELINE]["interventions"]
-    count, distance = result["interventions"], f"{1000 * result['km']:,.0f} m of held-out road"
-    floor = f"A car that never steers needs {baseline}."
-    if count:
-        return f"The model needed {count} intervention{'s' * (count > 1)} in {distance}. {floor}"
-    return f"The model drove all {distance} with no intervention. {floor}" + (" So this says little." * (not baseline))
+class Trial:
+    """A model's closed-loop drive on held-out rows, beside a car that never steers."""
+
+    def __init__(self, policy: closed_loop.Policy, rows: pd.DataFrame) -> None:
+        self.rows = rows
+        self.trace = closed_loop.drive(policy, rows) if len(closed_loop.drivable(rows)) else None
+        self.scores = {}
+        if self.trace is not None:
+            traces = {THIS_MODEL: self.trace, score.BASELINE: closed_loop.drive(None, rows)}
+            self.scores = {name: closed_loop.summarise(trace) for name, trace in traces.items()}
+
+    def verdict(self) -> str:
+        if not self.scores:
+            return "No continuous stretch was held out, so there is no closed-loop score. Score it on other laps."
+        count, baseline = (result["interventions"] for result in self.scores.values())
+        distance = f"{1000 * self.scores[THIS_MODEL]['km']:,.0f} m of held-out road"
+        floor = f"A car that never steers needs {baseline}" + ("." if baseline else ", so this says little.")
+        if count:
+            return f"The model needed {count} intervention{'s' * (count > 1)} in {distance}. {floor}"
+        return f"The model drove all {distance} with no intervention. {floor}"
 
 
 def write_report(
-    folder: Path, model: "keras.Model", policy: closed_loop.Policy, sampler: augment.Sampler, recording: Recording,
-    checked: pd.DataFrame, trace: pd.DataFrame | None, history: pd.DataFrame, batch_losses: list[float], **text: Any,
-) -> Path:  # fmt: skip
+    folder: Path, driver: "Driver", recording: Recording, sampler: augment.Sampler, trainer: "Trainer", trial: Trial
+) -> Path:
     from understudy import plots, report
 
     rows = recording.rows
-    shown = checked if len(checked) else rows[rows["moving"]][:300]
+    shown = trial.rows if len(trial.rows) else rows[rows["moving"]][:300]
     figures = {
         "data": plots.recording(rows, sampler.steering, sampler.weights),
         "samples": plots.samples(shown.iloc[len(shown) // 2], sampler.recipe, *sampler.batch(0)),
-        "loss": plots.losses(history, np.array(batch_losses)),
-        "steering": plots.predictions(shown, score.predict(policy, shown["center"])),
-        "attention": report.attention_figure(model, shown),
+        "loss": plots.losses(trainer.history(), np.array(trainer.batch_losses)),
+        "steering": plots.predictions(shown, score.predict(driver.steer, shown["center"])),
+        "attention": report.attention_figure(driver.model, shown),
     }
-    if trace is not None:
-        figures["drift"] = plots.drift(trace)
-        if trace["intervened"].any():
-            figures["interventions"] = report.interventions_figure(trace)
+    if trial.trace is not None:
+        figures["drift"] = plots.drift(trial.trace)
+        if trial.trace["intervened"].any():
+            figures["interventions"] = report.interventions_figure(trial.trace)
     return report.write(
-        folder, model, figures, run=folder.name, checked="held-out rows" if len(checked) else "training rows",
-        sources=recording.logs, facts=data_utils.describe(recording), advice=data_utils.advise(recording), **text,
-    )  # fmt: skip
+        folder,
+        driver.model,
+        figures,
+        about=driver.about,
+        verdict=trial.verdict(),
+        scores={name: score.cells(result) for name, result in trial.scores.items()},
+        checked="held-out rows" if len(trial.rows) else "training rows",
+        facts=data_utils.describe(recording),
+        advice=data_utils.advise(recording),
+    )
 
 
 @cli.command
@@ -216,6 +237,9 @@ def main(argv: cli.Arguments) -> None:
     rows, sampler = recording.rows, augment.Sampler(recording.rows, recipe, args.seed)
     if recipe.views and (pathless := (~sampler.has_path & (sampler.weights > 0)).sum()):
         print(f"{pathless:,} training rows have no usable path ahead, so their labels come from the recorded angle.")
+    validation, test = (
+        data_utils.subset(rows, name).query("moving")[:MAX_HELD_OUT_ROWS] for name in ("validation", "test")
+    )
 
     from understudy import backend, model_file, networks, training
 
@@ -225,48 +249,31 @@ def main(argv: cli.Arguments) -> None:
         training_s = time.perf_counter() - started_s
         if stop.is_set():
             print("Stopped early. Keeping the best model so far.")
-
+        if sampler.swerving.any():
+            print(f"{sampler.swerving.sum():,} rows look like swerves on purpose, and were seldom trained on.")
         model = networks.build(recipe)[0]
         policy = backend.predictor(model)
-        held_out = {
-            name: data_utils.subset(rows, name).query("moving")[:MAX_HELD_OUT_ROWS] for name in ("validation", "test")
-        }
-        chosen = choose(trainer.epochs, model, policy, held_out["validation"])
         about = provenance(recording, recipe, args, sys.argv[1:] if argv is None else list(argv))
+        about["epoch"] = choose(trainer.epochs, model, policy, validation).epoch
         folder = run_folder.create(recipe.name)
-        model_file.save(model, folder / run_folder.MODEL_NAME, about | {"epoch": chosen.epoch})
+        model_file.save(model, folder / run_folder.MODEL_NAME, about)
         earlier = run_folder.publish(folder, args.out)
 
-    checked = held_out["test"] if len(held_out["test"]) else held_out["validation"]
-    trace, scores = None, {}
-    if len(closed_loop.drivable(checked)):
-        trace = closed_loop.drive(policy, checked)
-        scores = {
-            "this model": closed_loop.summarise(trace),
-            score.BASELINE: closed_loop.summarise(closed_loop.drive(None, checked)),
-        }
-    errors = score.open_loop_errors(policy, held_out["validation"], ["center"]) if len(held_out["validation"]) else {}
-    outcome = {
-        "epoch": chosen.epoch,
+    trial = Trial(policy, test if len(test) else validation)
+    settings = about | {
         "weights": sum(math.prod(weight.shape) for weight in model.trainable_weights),
         "training_s": round(training_s, 1),
-        "validation_rmse": errors.get("center"),
-        "held_out": scores.get("this model"),
+        "validation_rmse": score.open_loop_errors(policy, validation, ["center"])["center"],
+        "held_out": trial.scores.get(THIS_MODEL),
     }
-    history = pd.DataFrame([epoch[:3] for epoch in trainer.epochs], columns=["epoch", "loss", "val_loss"])
-    run_folder.write_records(folder, about | outcome, history)
-    summary = f"Trained {outcome['weights']:,} weights in {training_s:.0f} s"
-    summary += f", and kept epoch {chosen.epoch} of {len(history)}."
-    page = write_report(
-        folder, model, policy, sampler, recording, checked, trace, history, trainer.batch_losses,
-        verdict=verdict(scores), stayed_on=trace is not None and not trace["intervened"].any(), training=summary,
-        scores={name: score.cells(result) for name, result in scores.items()}, command=about["command"],
-    )  # fmt: skip
+    run_folder.write_records(folder, settings, trainer.history())
+    page = write_report(folder, model_file.Driver(model, settings, policy), recording, sampler, trainer, trial)
     for epoch in trainer.epochs if args.keep_epochs else []:
         model.set_weights(epoch.weights)
         model_file.save(model, folder / f"epoch-{epoch.epoch:02}.h5", about | {"epoch": epoch.epoch})
 
-    print(f"{summary}\n\n{verdict(scores)}\n")
+    print(f"Trained in {training_s:.0f} s, and kept epoch {about['epoch']} of {len(trainer.epochs)}.")
+    print(f"\n{trial.verdict()}\n")
     print(f"Model:  {args.out}" + (f" (the one before is {earlier})" if earlier else ""))
     print(f"Report: {page}\nNext:   {cli.command_for('drive')} {cli.quoted(args.out)}")
 

@@ -43,7 +43,7 @@ def open_loop_errors(
     from sklearn.metrics import root_mean_squared_error
 
     rows = rows[rows["moving"]] if rows["moving"].any() else rows
-    rows = rows.iloc[:: math.ceil(len(rows) / OPEN_LOOP_ROWS)]
+    rows = rows.iloc[:: len(rows) // OPEN_LOOP_ROWS + 1]
     errors: dict[str, float | None] = dict.fromkeys(cameras)
     for camera, offset_m in zip(cameras, geometry.CAMERA_OFFSETS_M, strict=False):
         seen = rows[rows[camera].notna()]

@@ -88,3 +88,9 @@ def test_the_cache_is_bounded(rows, monkeypatch):
 def test_preview_draws_a_sheet(other_laps, name):
     call(augment, other_laps, "--recipe", name)
     assert np.array(Image.open("preview.png").convert("L"))[300:].std() > 30
+
+
+def test_a_batch_may_be_taller_than_opencv_can_warp(rows):
+    sampler, many = augment.Sampler(rows, dataclasses.replace(DEFAULT, batch_size=1000)), np.arange(1000) % 200
+    assert sampler.batch(0)[0].shape == (1000, *DEFAULT.input.shape, 3)
+    np.testing.assert_allclose(sampler.plain(many)[0][-3:], sampler.plain(many[-3:])[0], atol=3)

@@ -25,6 +25,7 @@ CAMERA_YAW_RAD, CAMERA_ROLL_RAD = np.radians([0.72, 1.2])
 RECORDING_PITCH_RAD, DRIVING_PITCH_RAD = np.radians([7.6, 9.2])
 BEND_REACH_M = 25  # an added bend runs straight on from here, so that the horizon stays in view
 HAIRPIN_PER_M = (0.03, 0.09)  # over these curvatures the lookahead shortens
+MAX_WARP_ROWS = 32_000  # OpenCV's limit
 KNOTS = 9  # along a row the mapping is all but linear: compute it at a few columns and interpolate
 
 Values = np.ndarray | float
@@ -114,6 +115,10 @@ def reproject(
     `frames` is (N, rows, columns, 3): recorded frames at any scale, from the top row down to the bonnet.
     """
     count, frame_rows, frame_columns, _ = frames.shape
+    if count > 1 and count * max(frame_rows, size[0]) > MAX_WARP_ROWS:
+        fields = np.broadcast_arrays(np.arange(count), camera, *view)
+        halves = zip(*(np.array_split(field, 2) for field in fields), strict=True)
+        return np.concatenate([reproject(frames[i], c, View(*pose), crop, size) for i, c, *pose in halves])
     (height, width), scale = size, frame_columns / WIDTH
     u, v = pixel_centres(crop, size)
     u = np.linspace(u[0], u[-1], KNOTS)

@@ -47,5 +47,7 @@ def write(folder: Path, model: keras.Model, figures: dict[str, Figure], **text: 
     ]
     template = flask.Flask(__name__).jinja_env.get_template("report.html")  # Flask's Jinja escapes every value
     with files.atomic(folder / "report.html") as draft:
-        draft.write_text(template.render(images=images, layers=layers, **text), encoding="utf-8", errors="replace")
+        draft.write_text(
+            template.render(run=folder.name, images=images, layers=layers, **text), encoding="utf-8", errors="replace"
+        )
     return folder / "report.html"

@@ -4,11 +4,13 @@ import argparse
 import dataclasses
 import textwrap
 from pathlib import Path
+from typing import Any
 
-from understudy import cli, effects
+from understudy import cli, effects, geometry
 from understudy.recipes import COLORS, DEFAULT, NETWORKS, RECIPES, Input, Recipe
 
 MAX_BATCH_SIZE = 4096
+ROAD_ROWS = geometry.BONNET_ROW // 2 * 2
 
 
 def _bin_edges(text: str) -> tuple[float, ...]:
@@ -49,6 +51,10 @@ def _defaults(recipe: Recipe) -> str:
         options[name.replace("_", "-")] = getattr(recipe, name)
     text = " ".join(f"--{name}={value}" for name, value in options.items())
     return f"  {recipe.name}\n" + textwrap.indent(textwrap.fill(text, 96, break_on_hyphens=False), "    ")
+
+
+def _with_input(recipe: Recipe, **changes: Any) -> Recipe:
+    return dataclasses.replace(recipe, input=dataclasses.replace(recipe.input, **changes))
 
 
 def parse(description: str | None, argv: cli.Arguments) -> tuple[argparse.Namespace, Recipe]:
@@ -94,11 +100,16 @@ def parse(description: str | None, argv: cli.Arguments) -> tuple[argparse.Namesp
         return {name: value for name in names if (value := getattr(args, name, None)) is not None}
 
     recipe = RECIPES[args.recipe]
-    recipe = dataclasses.replace(recipe, **given(Recipe), input=dataclasses.replace(recipe.input, **given(Input)))
+    recipe = _with_input(dataclasses.replace(recipe, **given(Recipe)), **given(Input))
     if args.side_correction is not None:
         recipe = dataclasses.replace(recipe, views=None)
     if args.patience and not recipe.validation:
         parser.error("--patience needs validation rows: add --validation 0.2")
+    if recipe.views and recipe.input.crop[1] > ROAD_ROWS:
+        if recipe.input.crop[0] >= ROAD_ROWS:
+            parser.error("--crop keeps only the bonnet")
+        print(f"The crop ends at row {ROAD_ROWS}: this recipe's views cannot show the bonnet below it.")
+        recipe = _with_input(recipe, crop=(recipe.input.crop[0], ROAD_ROWS))
     if recipe.input.halve and any(row % 2 for row in recipe.input.crop):
-        recipe = dataclasses.replace(recipe, input=dataclasses.replace(recipe.input, halve=False))
+        recipe = _with_input(recipe, halve=False)
     return args, recipe

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from understudy import backend, networks, optimizers
@@ -89,6 +90,9 @@ class Trainer:
         self.on_batch = on_batch
         self.epochs: list[Epoch] = []
         self.batch_losses: list[float] = []
+
+    def history(self) -> pd.DataFrame:
+        return pd.DataFrame([epoch[:3] for epoch in self.epochs], columns=Epoch._fields[:3])
 
     def predict(self, images: np.ndarray) -> np.ndarray:
         chunks = np.array_split(images, math.ceil(len(images) / 128))
