@@ -7,7 +7,7 @@ from PIL import Image
 
 import augment
 import data_utils
-from understudy import effects, frames, geometry, networks
+from understudy import effects, frames, geometry, networks, swerves
 from understudy.backend import keras
 from understudy.recipes import DEFAULT, RECIPES
 
@@ -94,3 +94,21 @@ def test_a_batch_may_be_taller_than_opencv_can_warp(rows):
     sampler, many = augment.Sampler(rows, dataclasses.replace(DEFAULT, batch_size=1000)), np.arange(1000) % 200
     assert sampler.batch(0)[0].shape == (1000, *DEFAULT.input.shape, 3)
     np.testing.assert_allclose(sampler.plain(many)[0][-3:], sampler.plain(many[-3:])[0], atol=3)
+
+
+def test_a_swerve_is_found_but_not_a_missed_bend_or_a_chicane():
+    road, out_and_back = np.zeros(400), np.repeat([0.3, -0.3, -0.3, 0.3], 6)
+    road[250:274] = out_and_back
+    driver = road.copy()
+    driver[50:74], driver[140:190] = out_and_back, 0.25
+    found = np.flatnonzero(swerves.find(driver, 0.7 * road))
+    assert set(range(50, 74)) <= set(found) <= set(range(47, 77))
+
+
+def test_rows_found_to_be_swerves_are_seldom_drawn(rows):
+    steering = np.zeros(len(rows))
+    steering[100:124] = np.repeat([0.3, -0.3, -0.3, 0.3], 6)
+    sampler = augment.Sampler(rows.assign(steering=steering, stretch=np.arange(len(rows))), DEFAULT)
+    sampler.avoid_swerves(lambda images: np.zeros(len(images)))
+    drawn = sampler._draw_rows(10_000, np.random.default_rng(0))
+    assert (steering[drawn] != 0).mean() < 0.01

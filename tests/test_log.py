@@ -101,6 +101,14 @@ def test_whole_numbers_are_judged_by_the_width_of_their_neighbours():
     assert read(line("0.25,0.4,0,33.1") + line("0,1,0,12,7531"))["speed"].tolist() == [33.1, 12.7531]
 
 
+@pytest.mark.parametrize(
+    "numbers",
+    ["\u22120.25,1,0,30.5", "0.25-,1,0,30.5", " - 0,25, 1, 0, 30,5", " -0.25, 1, 0, 30.5,ok", " -0,25, 1, 0, 30,5,"],
+)
+def test_other_minus_signs_and_trailing_cells(numbers):
+    assert read(line(numbers))[VALUES].to_numpy().tolist() == [[-0.25, 1, 0, 30.5]]
+
+
 def test_columns_follow_the_header():
     table = read('speed,steering,center,brake,throttle\n20.5,"-0,25",IMG/c.jpg,0,1\n')
     assert table.iloc[0][["center", *VALUES]].tolist() == ["c.jpg", -0.25, 1, 0, 20.5]

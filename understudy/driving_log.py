@@ -6,13 +6,13 @@ a folder's name or be a decimal mark. We find the image names first and read wha
 """
 
 import csv
+import json
 import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import charset_normalizer
 import pandas as pd
 
 from understudy.cli import UserError
@@ -49,8 +49,8 @@ def read_log(csv_path: str | Path) -> pd.DataFrame:
     path = Path(csv_path)
     if path.stat().st_size > MAX_LOG_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_LOG_BYTES // 10**6} MB. Split it into several recordings.")
-    encodings = ["utf_8", "utf_16", "cp1252", "latin_1"]
-    text = str(charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=10).best())
+    data = path.read_bytes()
+    text = data.decode(json.detect_encoding(data), "replace")  # UTF-8 or UTF-16; a code page spoils only folder names
     lines = list(_lines(text.replace("\0", "").replace("\u2212", "-").replace("\xa0", " "), path))
     # Rows with decimal points show how many columns the file has, for the rows with whole numbers only.
     plain_widths = {4} | {len(line.cells) for line in lines if not line.packed}
@@ -95,8 +95,9 @@ def _lines(text: str, path: Path) -> Iterator[Line]:
             line = ";".join(cells[index] if 0 <= index < len(cells) else "" for index in order[1])
         found = list(IMAGE.finditer(line))
         tail = line[found[-1].end() :].lstrip("\"'")
-        if tail.count(", ") >= 4:
-            tail = tail.replace(", ", ";")
+        if tail.count(", ") >= 4 and "." not in tail:  # only a comma before a digit is a decimal mark
+            tail = re.sub(r",(?!\d)", ";", tail)
+        tail = re.sub(r"- (?=\d)", "-", re.sub(r"(?<![\d.])([\d.]+)-(?!\d)", r"-\1", tail))  # some locales' minus
         separator = tail.lstrip(" ")[:1]
         cells = _split(tail, separator)[1:] if separator and separator in ",;\t|" else tail.split()
         for _ in range(len(CAMERAS) - len(found)):
