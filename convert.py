@@ -96,12 +96,7 @@ def main(argv: cli.Arguments) -> None:
     add("--resize", dest="size", type=cli.image_size, metavar="WIDTHxHEIGHT", help="bilinear")
     add("--scale", type=scaling, metavar="FORMULA", help='of pixel values from 0 to 255, such as "x/255"')
     args = parser.parse_args(argv)
-    given = {
-        field.name: value
-        for field in dataclasses.fields(Input)
-        if (value := getattr(args, field.name, None)) is not None
-    }
-    spec = dataclasses.replace(LIKE.get(args.like, Input()), **given)
+    spec = dataclasses.replace(LIKE.get(args.like, Input()), **cli.given(args, Input))
     if spec.crop[1] - spec.crop[0] <= spec.blur:
         parser.error("--crop keeps too few rows for --blur")
     files.check_writable(args.out.parent)

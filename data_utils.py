@@ -205,7 +205,7 @@ def describe(recording: Recording) -> list[str]:
             f"Continuous stretches: {stretches:,}, with {km:.2f} km at a typical {typical_speed_mph(rows):.0f} mph."
         )
     left, right = (steering < 0).mean(), (steering > 0).mean()
-    return [*lines, f"Steering: {left:.0%} left, {right:.0%} right, {1 - left - right:.0%} exactly zero."]
+    return [*lines, f"Steering: {left:.0%} left, {right:.0%} right, {(steering == 0).mean():.0%} exactly zero."]
 
 
 def advise(recording: Recording) -> list[str]:

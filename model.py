@@ -120,13 +120,17 @@ def fit(sampler: augment.Sampler, rows: pd.DataFrame, args: argparse.Namespace, 
             try:
                 for batches in epochs:
                     trainer.run_epoch(augment.generator(sampler, batches, workers), validation, varied)
-                    if recipe.views and len(trainer.epochs) == len(epochs) // 5:
+                    if recipe.views and len(trainer.epochs) == max(1, len(epochs) // 5):
                         sampler.avoid_swerves(trainer.predict)
                     stale = len(trainer.epochs) - min(trainer.epochs, key=lambda epoch: epoch.val_loss).epoch
                     if stop.is_set() or stale >= (args.patience or math.inf):
                         break
                 return trainer
             except training.Failed as failure:
+                if stop.is_set() and trainer.epochs:
+                    return trainer
+                if stop.is_set():
+                    raise KeyboardInterrupt from failure
                 cause = failure
                 bar.reset()
                 if attempt + 1 < ATTEMPTS:
@@ -142,10 +146,14 @@ def _continue_from(earlier: "keras.Model", network: "keras.Model", path: Path) -
     network.set_weights(earlier.get_weights())
 
 
-def choose(epochs: list["Epoch"], model: "keras.Model", policy: closed_loop.Policy, rows: pd.DataFrame) -> "Epoch":
-    """Give `model` the last epoch's weights, unless an epoch with a low validation loss drives clearly better."""
-    rivals = sorted(epochs[:-1], key=lambda epoch: epoch.val_loss)[:RIVALS]
-    best, fewest = epochs[-1], math.inf
+def choose(trainer: "Trainer", model: "keras.Model", policy: closed_loop.Policy, rows: pd.DataFrame) -> "Epoch":
+    """Give `model` the favourite epoch's weights, unless another with a low validation loss drives clearly better.
+
+    The favourite is the last epoch or, if training was cut short, the one with the lowest validation loss.
+    """
+    by_loss = sorted(trainer.epochs[::-1], key=lambda epoch: epoch.val_loss)  # without one, the latest comes first
+    best, fewest = trainer.epochs[-1] if trainer.finished else by_loss[0], math.inf
+    rivals = [epoch for epoch in by_loss if epoch is not best][:RIVALS]
     for epoch in [best, *rivals] if len(closed_loop.drivable(rows)) else []:
         model.set_weights(epoch.weights)
         if (interventions := closed_loop.drive(policy, rows)["intervened"].sum()) <= fewest - CLEAR_LEAD:
@@ -254,10 +262,12 @@ def main(argv: cli.Arguments) -> None:
         model = networks.build(recipe)[0]
         policy = backend.predictor(model)
         about = provenance(recording, recipe, args, sys.argv[1:] if argv is None else list(argv))
-        about["epoch"] = choose(trainer.epochs, model, policy, validation).epoch
+        about["epoch"] = choose(trainer, model, policy, validation).epoch
         folder = run_folder.create(recipe.name)
         model_file.save(model, folder / run_folder.MODEL_NAME, about)
-        earlier = run_folder.publish(folder, args.out)
+        barely_begun = stop.is_set() and len(trainer.epochs) == 1
+        out = folder / run_folder.MODEL_NAME if barely_begun and args.out.exists() else args.out
+        earlier = run_folder.publish(folder, out) if out == args.out else None
 
     trial = Trial(policy, test if len(test) else validation)
     settings = about | {
@@ -274,8 +284,8 @@ def main(argv: cli.Arguments) -> None:
 
     print(f"Trained in {training_s:.0f} s, and kept epoch {about['epoch']} of {len(trainer.epochs)}.")
     print(f"\n{trial.verdict()}\n")
-    print(f"Model:  {args.out}" + (f" (the one before is {earlier})" if earlier else ""))
-    print(f"Report: {page}\nNext:   {cli.command_for('drive')} {cli.quoted(args.out)}")
+    print(f"Model:  {out}" + (f" (the one before is {earlier})" if earlier else ""))
+    print(f"Report: {page}\nNext:   {cli.command_for('drive')} {cli.quoted(out)}")
 
 
 if __name__ == "__main__":

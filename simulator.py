@@ -83,7 +83,8 @@ def record(folder: Path, course: Course, keyboard: bool = False, recovery: bool 
         print(json.dumps({**asdict(course), "keyboard": keyboard, "recovery": recovery}), file=mark)
     # Our clock runs faster than real time, so laps added later must start after the last ones end.
     ends = [
-        datetime.strptime(path.stem, "center_%Y_%m_%d_%H_%M_%S_%f") for path in sorted(images.glob("center_*"))[-1:]
+        datetime.strptime(path.stem, "center_%Y_%m_%d_%H_%M_%S_%f")
+        for path in sorted(images.glob("center_????_??_??_??_??_??_???.jpg"))[-1:]
     ]
     clock = max([datetime.now(), *ends]) + timedelta(seconds=5)
 

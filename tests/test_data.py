@@ -24,14 +24,15 @@ def test_bad_images_cost_only_their_rows(copy):
     images[3].unlink()
     images[10].write_bytes(images[10].read_bytes()[:2000])
     images[20].write_bytes(b"not a picture")
+    images[25].write_bytes(images[25].read_bytes()[:1000] + bytes(4096) + images[25].read_bytes()[-500:])
     Image.new("RGB", (640, 320)).save(images[30])
     images[40].with_name(images[40].name.replace("center", "left")).unlink()
     before = {path: path.read_bytes() for path in copy.rglob("*.*")}
 
     recording = data_utils.load([copy])
-    faults = ["missing", "cut short", "corrupt", "not 320x160"]
-    assert recording.dropped == {f"centre image {fault}": 1 for fault in faults}
-    assert len(recording.rows) == total - 4
+    faults = {"missing": 1, "cut short": 1, "corrupt": 2, "not 320x160": 1}
+    assert recording.dropped == {f"centre image {fault}": count for fault, count in faults.items()}
+    assert len(recording.rows) == total - 5
     assert recording.rows["left"].isna().sum() == 1
     assert {path: path.read_bytes() for path in copy.rglob("*.*")} == before
 

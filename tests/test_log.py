@@ -86,6 +86,7 @@ def test_damage_gives_a_message_or_leaves_the_other_rows_right(junk, place, leng
         (line("nan,1,0,30.1"), "not a number"),
         (line("0,1,0,0,25"), "several readings"),
         (line("0.1,1"), "cut off"),
+        (",left_1.jpg,right_1.jpg,0.1,1,0,30\n", "no centre image"),
         (line("0.1,1,0,30.1").strip() + line("0.2,1,0,30.1"), "run together"),
         ("IMG/center_1.jpg,IMG/le", "cut off"),
         (line("0.1,1,0,3").strip(), "cut off inside the speed"),
@@ -107,6 +108,19 @@ def test_whole_numbers_are_judged_by_the_width_of_their_neighbours():
 )
 def test_other_minus_signs_and_trailing_cells(numbers):
     assert read(line(numbers))[VALUES].to_numpy().tolist() == [[-0.25, 1, 0, 30.5]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "img,throttle,steering,brake,speed\nc.jpg,1,-0.2,0,30.19\n",
+        "center,left,right,steering_left,steering,throttle,brake,speed\nc.jpg,l.jpg,r.jpg,0.05,-0.2,1,0,30.19\n",
+        "center,steering,throttle,brake,speed\nc.jpg,-0,2,1,0,30,19\n",
+        "Steering and speed, lap 1\nC:\\a.jpg files\\c.jpg,,,-0.2,1,0,30.19\n",
+    ],
+)
+def test_headers_of_other_tools(text):
+    assert read(text)[["center", *VALUES]].to_numpy().tolist() == [["c.jpg", -0.2, 1, 0, 30.19]]
 
 
 def test_columns_follow_the_header():
@@ -133,3 +147,5 @@ def test_a_huge_log_is_refused_unread():
         file.truncate(driving_log.MAX_LOG_BYTES + 1)
     with pytest.raises(UserError, match="limit"):
         read_log(LOG)
+    with pytest.raises(UserError, match="limit"):
+        read("IMG/\n" * (driving_log.MAX_LOG_LINES + 1))

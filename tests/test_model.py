@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -103,8 +104,13 @@ def test_an_earlier_epoch_is_kept_if_it_drives_better(trained, other_laps):
     bad = [*good[:-1], good[-1] + 0.5]
     for order, expected in [((good, bad), 1), ((bad, good), 2), ((good, good), 2)]:
         epochs = [training.Epoch(number, 0, 0, weights) for number, weights in enumerate(order, 1)]
-        assert model.choose(epochs, driver.model, driver.steer, rows).epoch == expected
+        assert (
+            model.choose(SimpleNamespace(epochs=epochs, finished=True), driver.model, driver.steer, rows).epoch
+            == expected
+        )
         assert not closed_loop.drive(driver.steer, rows)["intervened"].any()
+    epochs = [training.Epoch(number, 0, loss, good) for number, loss in enumerate([0.3, 0.1, 0.2], 1)]
+    assert model.choose(SimpleNamespace(epochs=epochs, finished=False), driver.model, driver.steer, rows).epoch == 2
 
 
 def test_a_run_that_keeps_failing_saves_nothing(copy, capsys):
@@ -131,13 +137,16 @@ def test_a_collapsed_attempt_starts_again(copy, monkeypatch, capsys):
 
 @posix_only
 def test_ctrl_c_keeps_the_model_so_far(copy):
+    Path("model.h5").write_bytes(b"good")
     process = start("model.py", copy, "--samples", 10**7)
     wait_for(process, "Training the default")
     time.sleep(1)
     process.send_signal(signal.SIGINT)
     out, err = process.communicate(timeout=60)
     assert process.returncode == 0 and "Stopped early" in out and "Traceback" not in err
-    assert model_file.load(Path("model.h5")).about["epoch"] == 1
+    (kept,) = Path("models").glob("*/model.h5")
+    assert model_file.load(kept).about["epoch"] == 1 and f"drive.py {kept}" in out
+    assert Path("model.h5").read_bytes() == b"good"
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,20 @@ def test_overlays_are_drawn(saved_run, trained):
     assert Image.open("run.gif").n_frames == 30
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="limits the size of files the POSIX way")
+def test_a_full_disk_leaves_the_earlier_video(saved_run):
+    import resource
+
+    Path("run.1.mp4").write_bytes(b"earlier")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        message = refusal(video, saved_run)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "free space" in message and Path("run.1.mp4").read_bytes() == b"earlier"
+
+
 def test_video_explains_what_is_missing(saved_run):
     assert "not a folder" in refusal(video, "nowhere") and "holds no" in refusal(video, ".")
     (saved_run / "run_log.csv").unlink()

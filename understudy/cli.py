@@ -1,6 +1,7 @@
 """What every command shares: option types, help text and short errors."""
 
 import argparse
+import dataclasses
 import functools
 import io
 import logging
@@ -10,6 +11,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 Arguments = Sequence[str] | None
 
@@ -61,6 +63,12 @@ def command_for(script: str) -> str:
 def quoted(word: object) -> str:
     """One word of a command that the user may paste into their shell."""
     return subprocess.list2cmdline([str(word)]) if sys.platform == "win32" else shlex.quote(str(word))
+
+
+def given(args: argparse.Namespace, kind: type) -> dict[str, Any]:
+    """The options that the user gave for fields of the dataclass `kind`."""
+    names = (field.name for field in dataclasses.fields(kind))
+    return {name: value for name in names if (value := getattr(args, name, None)) is not None}
 
 
 def bounded(kind: type, low: float, high: float = math.inf) -> Callable[[str], float]:

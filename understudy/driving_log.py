@@ -21,14 +21,22 @@ LOG_NAME = "driving_log.csv"
 PRACTICE_MARK = "practice.jsonl"  # lies beside a log that the practice simulator wrote
 CAMERAS = ["center", "left", "right"]
 RANGES = {"steering": (-1, 1), "throttle": (-1, 1), "brake": (0, 1), "speed": (0, 200)}
-MAX_LOG_BYTES = 200_000_000  # about 15 hours of driving
+MAX_LOG_BYTES, MAX_LOG_LINES = 200_000_000, 1_000_000  # about 15 hours of driving
 MAX_SPEED_DROP_MPH = 3  # between rows, in ordinary driving
 
-IMAGE = re.compile(r"""(?<![^\\/,;\t"|])[^\\/,;\t"|]*?\.(?:jpe?g|png)(?![^,;\t"'| ])""", re.IGNORECASE)
+IMAGE = re.compile(r"""(?<![^\\/,;\t"|])[^\\/,;\t"|]*?\.(?:jpe?g|png)(?= *(?:[,;\t"'|]|$))""", re.IGNORECASE)
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 # As the simulator writes a number: no leading zero, no trailing zero in a fraction, one digit before an exponent's.
 COMMA_NUMBER = re.compile(r"-?((0|[1-9]\d*)(,\d*[1-9])?|[1-9](,\d*[1-9])?E[-+]\d+)", re.IGNORECASE)
-TITLES = ["cent", "left", "right", "steer|angle", "throttle", "brake|break|reverse", "speed"]
+TITLES = [
+    "cent|^(image|img)(?!.*(left|right))",
+    "^(?!steer).*left",
+    "^(?!steer).*right",
+    "steer|angle",
+    "throttle",
+    "brake|break|reverse",
+    "speed",
+]
 ABSENT = {"", "nan", "none", "null", "na", "n/a"}
 
 log = logging.getLogger(__name__)
@@ -51,6 +59,8 @@ def read_log(csv_path: str | Path) -> pd.DataFrame:
         raise UserError(f"{path} is over the limit of {MAX_LOG_BYTES // 10**6} MB. Split it into several recordings.")
     data = path.read_bytes()
     text = data.decode(json.detect_encoding(data), "replace")  # UTF-8 or UTF-16; a code page spoils only folder names
+    if max(text.count("\n"), text.count("\r")) > MAX_LOG_LINES:
+        raise UserError(f"{path} is over the limit of {MAX_LOG_LINES:,} lines. Split it into several recordings.")
     lines = list(_lines(text.replace("\0", "").replace("\u2212", "-").replace("\xa0", " "), path))
     # Rows with decimal points show how many columns the file has, for the rows with whole numbers only.
     plain_widths = {4} | {len(line.cells) for line in lines if not line.packed}
@@ -87,19 +97,21 @@ def _lines(text: str, path: Path) -> Iterator[Line]:
         if not IMAGE.search(line):
             if re.search(r"IMG[\\/]|\d{4}_\d\d_\d\d", line):
                 yield Line(number, [], [], False)
-            elif re.search("cent.*(steer|speed)|(steer|speed).*cent", line[:500], re.IGNORECASE):
+            elif re.search("steer|speed", line, re.IGNORECASE):
                 order = _column_order(line, path, order)
             continue
         if order:
             cells = _split(line, order[0])
             line = ";".join(cells[index] if 0 <= index < len(cells) else "" for index in order[1])
-        found = list(IMAGE.finditer(line))
+        if not (found := list(IMAGE.finditer(line))):
+            yield Line(number, [], [], False)
+            continue
         tail = line[found[-1].end() :].lstrip("\"'")
         if tail.count(", ") >= 4 and "." not in tail:  # only a comma before a digit is a decimal mark
             tail = re.sub(r",(?!\d)", ";", tail)
         tail = re.sub(r"- (?=\d)", "-", re.sub(r"(?<![\d.])([\d.]+)-(?!\d)", r"-\1", tail))  # some locales' minus
         separator = tail.lstrip(" ")[:1]
-        cells = _split(tail, separator)[1:] if separator and separator in ",;\t|" else tail.split()
+        cells = _split(tail, separator)[1:] if separator and separator in ",;\t|" else []
         for _ in range(len(CAMERAS) - len(found)):
             if cells and cells[0].lower() in ABSENT:
                 del cells[0]
@@ -117,15 +129,24 @@ def _column_order(header: str, path: Path, earlier: tuple[str, list[int]] | None
     """The separator and where each column stands, or None if they stand as the simulator writes them."""
     separator = max(",;\t|", key=header.count)
     names = _split(header, separator)
-    places = [next((i for i, name in enumerate(names) if re.search(title, name.lower())), -1) for title in TITLES]
+    places = [_place_of(title, names) for title in TITLES]
     if len(set(places) - {-1}) < 4:
         return earlier  # a title that happens to use the words
     if missing := [name for name, place in zip(RANGES, places[3:], strict=True) if place < 0]:
         raise UserError(f"{path} has no {missing[0]} column. Keep all seven columns that the simulator wrote.")
-    return None if places == list(range(places[0], places[0] + 7)) else (separator, places)
+    present = [place for place in places if place >= 0]
+    return None if present == list(range(present[0], present[-1] + 1)) else (separator, places)
+
+
+def _place_of(title: str, names: list[str]) -> int:
+    """The column with the shortest name that fits, so that `steering` wins over `steering_left`. -1 if none does."""
+    fitting = [i for i, name in enumerate(names) if re.search(title, name, re.IGNORECASE)]
+    return min(fitting, key=lambda i: len(names[i]), default=-1)
 
 
 def _cameras(images: list[str]) -> list[str | None]:
+    if len(images) < len(CAMERAS) and images[0].lower().startswith(("left", "right")):
+        raise ValueError("no centre image")
     if len(images) == 2:  # only its name tells which side is left
         return [images[0], None, images[1]] if "right" in images[1].lower() else [*images, None]
     return [*images, None, None][:3]

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import os
 import tempfile
 import warnings
 from pathlib import Path
@@ -66,7 +65,8 @@ def write(model: keras.Model, path: Path, about: dict[str, Any]) -> list[str]:
             if target.exists():
                 kept = files.write_new(target.with_name(f"replaced-{target.name}"), target.read_bytes())
                 notes.append(f"The earlier {target} is now {kept}")
-            os.replace(written, target)
+            with files.atomic(target) as final:
+                written.rename(final)
             notes.append(f"Wrote {target}")
     return notes
 

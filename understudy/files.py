@@ -22,13 +22,13 @@ def atomic(path: Path) -> Iterator[Path]:
 
 def _claim(path: Path, create: Callable[[Path], object]) -> Path:
     """Create `name.ext` or, if that is taken, `name_2.ext`, `name_3.ext` and so on. No two processes get the same."""
-    for number in itertools.count(2):
+    candidate, numbers = path, itertools.count(2)
+    while True:
         try:
-            create(candidate := path if number == 2 else path.with_stem(f"{path.stem}_{number - 1}"))
-            break
+            create(candidate)
+            return candidate
         except FileExistsError:
-            continue
-    return candidate
+            candidate = path.with_stem(f"{path.stem}_{next(numbers)}")
 
 
 def new_folder(path: Path) -> Path:
@@ -51,6 +51,6 @@ def check_writable(folder: Path) -> None:
     """Fail now, and not after the work is done."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        tempfile.TemporaryFile(dir=folder).close()
+        write_new(folder / ".draft", b"").unlink()
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(folder.resolve())) from error

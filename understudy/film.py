@@ -1,8 +1,10 @@
 """Frames to H.264, and what is drawn on them."""
 
+import subprocess
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO, cast
 
 import cv2
 import imageio_ffmpeg
@@ -30,27 +32,16 @@ def writer(path: Path, fps: float, zoom: int = 1) -> Iterator[Callable[[np.ndarr
             yield lambda frame: stills.append(Image.fromarray(frame).quantize(64, dither=Image.Dither.NONE))
             stills[0].save(draft, save_all=True, append_images=stills[1:], duration=max(20, 1000 / fps), loop=0)
             return
+        source = f"-f rawvideo -pix_fmt rgb24 -s {WIDTH * zoom}x{HEIGHT * zoom} -r {fps:.3f} -i -"
         # yuv420p, with the index at the front, is what browsers play.
-        options = ["-crf", "20", "-preset", "veryfast", "-movflags", "+faststart"]
-        size = WIDTH * zoom, HEIGHT * zoom
-        encoder = imageio_ffmpeg.write_frames(
-            str(draft),
-            size,
-            fps=fps,
-            pix_fmt_out="yuv420p",
-            quality=None,
-            output_params=options,
-            ffmpeg_log_level="quiet",
-        )
-        encoder.send(None)
-        try:
-            yield lambda frame: encoder.send(np.ascontiguousarray(frame))
-        except OSError as error:
-            raise UserError(
-                f"{path} could not be written. Check the free space, and that the frames are readable."
-            ) from error
-        finally:
-            encoder.close()
+        target = "-c:v libx264 -crf 20 -preset veryfast -pix_fmt yuv420p -movflags +faststart -loglevel quiet"
+        command = [imageio_ffmpeg.get_ffmpeg_exe(), *source.split(), *target.split(), draft.resolve()]
+        # Not imageio's own writer, which ignores the exit status and so would pass off half a file.
+        with suppress(BrokenPipeError), subprocess.Popen(command, stdin=subprocess.PIPE) as encoder:
+            pipe = cast(IO[bytes], encoder.stdin)
+            yield lambda frame: pipe.write(frame.tobytes())
+        if encoder.wait():
+            raise UserError(f"{path} could not be written. Check the free space.")
 
 
 def enlarged(frame: np.ndarray) -> np.ndarray:

@@ -22,8 +22,11 @@ def fault_in(data: bytes) -> str | None:
     if len(data) > MAX_IMAGE_BYTES:
         return "over 1 MB"
     is_jpeg = data.startswith(b"\xff\xd8")
-    if fault := _header_fault(data[: data.rfind(_JPEG_SCAN) + _SCAN_HEADER_BYTES] if is_jpeg else data):
+    header_bytes = data.rfind(_JPEG_SCAN) + _SCAN_HEADER_BYTES if is_jpeg else len(data)
+    if fault := _header_fault(data[:header_bytes]):
         return fault
+    if is_jpeg and bytes(512) in data[header_bytes:]:  # a block that never reached the disk
+        return "corrupt"
     return None if (_JPEG_END if is_jpeg else _PNG_END) in data[-64:] else "cut short"
 
 

@@ -1,10 +1,10 @@
-"""Training recipes, as data. `docs/recipes.md` gives their sources and what we chose where those are silent."""
+"""Training recipes, as data. `docs/training.md` explains each."""
 
 from dataclasses import dataclass
 
 CENTRED = (1 / 127.5, -1.0)  # pixel values from -1 to 1
 UNIT = (1 / 255, 0.0)  # from 0 to 1
-NETWORKS = ("compact", "pilotnet", "colour-space", "comma")
+NETWORK_SIZES = {"compact": (32, 96), "pilotnet": (66, 200), "colour-space": (64, 64), "comma": (64, 128)}
 COLORS = ("rgb", "bgr", "yuv", "yuv-swapped")
 
 
@@ -31,7 +31,7 @@ class Views:
 
     offset_m: float = 0.9
     heading_rad: float = 0.08
-    pitch_rad: float = 0.022
+    pitch_rad: float = 0.035
     bend_per_m: float = 0.015
     painted: float = 0.25  # the share of samples that show a made-up road
     lookahead_m: tuple[float, float] = (10, 6)  # on straights, in hairpins

@@ -7,7 +7,7 @@ import socket
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
-import uvicorn
+import uvicorn.server
 
 from understudy import wire
 from understudy.cli import UserError
@@ -65,6 +65,6 @@ def serve(app: wire.App, listener: socket.socket) -> None:
     )
     server = uvicorn.Server(config)
     # Uvicorn raises the signal again once it has stopped, which would end the process before its clean-up.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in uvicorn.server.HANDLED_SIGNALS:
         signal.signal(number, server.handle_exit)
     server.run([listener])

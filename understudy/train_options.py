@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from understudy import cli, effects, geometry
-from understudy.recipes import COLORS, DEFAULT, NETWORKS, RECIPES, Input, Recipe
+from understudy.recipes import COLORS, DEFAULT, NETWORK_SIZES, RECIPES, Input, Recipe
 
 MAX_BATCH_SIZE = 4096
 ROAD_ROWS = geometry.BONNET_ROW // 2 * 2
@@ -78,7 +78,7 @@ def parse(description: str | None, argv: cli.Arguments) -> tuple[argparse.Namesp
     add = parser.add_argument_group("overrides of the recipe").add_argument
     add("--samples", type=count, metavar="N", help="to train on, over all epochs")
     add("--epochs", type=cli.bounded(int, 1, 1000), metavar="N", help="the samples are divided among them")
-    add("--network", choices=NETWORKS)
+    add("--network", choices=NETWORK_SIZES, help="brings its usual --size")
     add("--crop", type=cli.row_range, metavar="TOP:BOTTOM", help="the rows kept")
     add("--size", type=cli.image_size, metavar="WIDTHxHEIGHT", help="of the network's input")
     add("--color", choices=COLORS)
@@ -95,12 +95,10 @@ def parse(description: str | None, argv: cli.Arguments) -> tuple[argparse.Namesp
     add("--test", type=cli.bounded(float, 0, 0.4), metavar="SHARE", help="held out for the final score alone")
     args = parser.parse_args(argv)
 
-    def given(kind: type) -> dict:
-        names = (field.name for field in dataclasses.fields(kind))
-        return {name: value for name in names if (value := getattr(args, name, None)) is not None}
-
     recipe = RECIPES[args.recipe]
-    recipe = _with_input(dataclasses.replace(recipe, **given(Recipe)), **given(Input))
+    if args.network not in (None, recipe.network):
+        recipe = _with_input(recipe, size=NETWORK_SIZES[args.network])
+    recipe = _with_input(dataclasses.replace(recipe, **cli.given(args, Recipe)), **cli.given(args, Input))
     if args.side_correction is not None:
         recipe = dataclasses.replace(recipe, views=None)
     if args.patience and not recipe.validation:

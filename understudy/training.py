@@ -87,9 +87,13 @@ class Trainer:
         if precision == "mixed_float16":
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
         self.network.compile(optimizer, "mse", jit_compile=backend.COMPILES)
-        self.on_batch = on_batch
+        self.steps, self.on_batch = steps, on_batch
         self.epochs: list[Epoch] = []
         self.batch_losses: list[float] = []
+
+    @property
+    def finished(self) -> bool:
+        return len(self.batch_losses) == self.steps
 
     def history(self) -> pd.DataFrame:
         return pd.DataFrame([epoch[:3] for epoch in self.epochs], columns=Epoch._fields[:3])
