@@ -50,7 +50,7 @@ class Sampler:
         if not self.weights.any():
             raise UserError(
                 f"{rows['log'].iloc[0]} has no rows that the {recipe.name} recipe trains on. "
-                "Record laps in which you drive and steer."
+                "Record more, or hold out less with --validation and --test."
             )
         frame_bytes = self._decode(self.images[0, 0]).nbytes
         self._frame = functools.lru_cache(CACHE_BYTES // frame_bytes)(self._decode)

@@ -72,8 +72,7 @@ def with_preprocessing(old: "keras.Model", spec: Input, path: Path) -> "keras.Mo
             )
         raise UserError(
             f"{path} takes {shape[1]}x{shape[0]} pictures, and these options give {spec.shape[1]}x{spec.shape[0]}. "
-            "Describe what its drive.py did to each frame: --like course, "
-            f"or --crop, --color, --blur, --scale and --resize {shape[1]}x{shape[0]}."
+            f"Add --resize {shape[1]}x{shape[0]}, and the --crop, --color, --blur and --scale of its old drive.py."
         )
     steps = preprocessing.framing_steps(spec) + preprocessing.value_steps(spec)
     return preprocessing.chain([*steps, functools.partial(architecture.inlined, old)])
@@ -109,7 +108,11 @@ def main(argv: cli.Arguments) -> None:
     if about and spec != Input():
         raise UserError(f"{args.old} has its preprocessing inside it already. Give --out alone.")
     model = with_preprocessing(old, spec, args.old)
-    model_file.check_steering(model_file.probe(model), args.old, about)
+    if not about and model_file.steers_wildly(model_file.probe(model)):
+        raise UserError(
+            f"{args.old} steers far past full lock with these options, so its drive.py must have scaled the pixels. "
+            'Add how to this command, such as --scale "x/255" or --scale "x/255-0.5".'
+        )
     about = about or {"converted_from": args.old.name, "input": dataclasses.asdict(spec)}
     for note in export.write(model, args.out, about):
         print(note)

@@ -19,6 +19,7 @@ from understudy.driving_log import CAMERAS, LOG_NAME, PRACTICE_MARK, RANGES, rea
 from understudy.recipes import DEFAULT, RECIPES, Recipe
 
 DATA_FOLDER = Path("data")
+IMAGE_FOLDERS = "image_folders.txt"  # beside the logs that --csv writes: where their images are
 LAKE_LAP_KM, PRACTICE_LAP_KM = 1.15, 0.6
 STANDING_MPH = 1.0
 BLOCK_ROWS = 80  # about 100 m: long enough to drive in closed loop
@@ -56,6 +57,8 @@ def find_logs(path: Path) -> list[Path]:
         return [path]
     inner = [folder for folder in sorted(path.iterdir()) if folder.is_dir() and not folder.name.startswith(".")]
     logs = [folder / LOG_NAME for folder in [path, *inner] if (folder / LOG_NAME).is_file()]
+    if not logs and (path.resolve().parent / LOG_NAME).is_file():
+        raise UserError(f"{path} holds no {LOG_NAME}. Give the folder above it.")
     if not logs:
         raise UserError(f"{path} holds no {LOG_NAME}. Record laps into it in the simulator's training mode.")
     real = [found for found in logs if not is_practice(found)]
@@ -85,6 +88,8 @@ def _clean(log: Path, dropped: Counter[str]) -> pd.DataFrame:
     rows = rows.iloc[np.lexsort((rows["center"].str.len(), rows["time_s"]))] if times.notna().all() else rows
 
     folders = [log.parent, *(folder for folder in log.parent.iterdir() if folder.name.upper() == "IMG")]
+    if (pointer := log.with_name(IMAGE_FOLDERS)).is_file():
+        folders += filter(Path.is_dir, map(Path, pointer.read_text(encoding="utf-8").splitlines()))
     found = {entry.name: entry.path for folder in folders for entry in os.scandir(folder)}
     for camera in CAMERAS:
         paths = [found.get(name) for name in rows[camera]]
@@ -238,11 +243,15 @@ def advise(recording: Recording) -> list[str]:
 
 
 def write_logs(rows: pd.DataFrame, folder: Path) -> list[Path]:
-    """The cleaned log and each of its splits, with whole paths to the images. No file is overwritten."""
+    """The cleaned log and each of its splits, with whole paths to the images."""
     table = rows[[*CAMERAS, *RANGES]].copy()
     table[CAMERAS] = table[CAMERAS].map(os.path.abspath, na_action="ignore")
     parts = {"cleaned": table} | {name: table[rows["split"] == name] for name in ("train", "validation", "test")}
+    if any(folder.glob("*.csv")):
+        raise UserError(f"{folder} holds CSV files already. Give --csv a new folder, so that two splits never mix.")
     folder.mkdir(parents=True, exist_ok=True)
+    image_folders = sorted({os.path.dirname(path) for path in table["center"]})
+    files.write_new(folder / IMAGE_FOLDERS, "\n".join(image_folders).encode())
     return [
         files.write_new(folder / f"{name}.csv", part.to_csv(index=False).encode())
         for name, part in parts.items()

@@ -6,7 +6,7 @@ python model.py laps more-laps --recipe pilotnet --out pilotnet.h5
 
 import argparse
 import dataclasses
-import logging
+import json
 import math
 import os
 import sys
@@ -37,14 +37,13 @@ if TYPE_CHECKING:
 
 PRACTICE_FOLDER = Path("practice/first-run")
 THIS_MODEL = "this model"
+SAMPLED_TIMES = 50  # of frames, by which score.py knows a model's training laps again
 MIN_ROWS = 20
 MAX_HELD_OUT_ROWS = 1_000  # to check on; more would only cost time
 MAX_EPOCH_BUDGET = 400_000  # samples, where a recipe counts in epochs: under 15 minutes on two cores
 ATTEMPTS = 3
 CLEAR_LEAD = 2  # interventions; a lead of one on a few stretches is luck
 RIVALS = 2  # earlier epochs that get a test drive beside the last
-
-log = logging.getLogger(__name__)
 
 
 def practice_laps() -> Path:
@@ -97,7 +96,7 @@ def fit(sampler: augment.Sampler, rows: pd.DataFrame, args: argparse.Namespace, 
     held_out = np.flatnonzero((rows["split"] == "validation") & rows["moving"])
     validation = sampler.plain(held_out[:: math.ceil(len(held_out) / MAX_HELD_OUT_ROWS)]) if len(held_out) else None
     varied = sampler.plain(np.linspace(0, len(rows) - 1, 16).astype(int))[0]
-    earlier = model_file.load(args.resume).model if args.resume else None
+    earlier = model_file.load(args.resume) if args.resume else None
     device = f"the GPU ({gpu})" if gpu else "the CPU"
     print(
         f"Training the {recipe.name} recipe on {device} with {backend.BACKEND}: {steps * recipe.batch_size:,} samples."
@@ -116,14 +115,14 @@ def fit(sampler: augment.Sampler, rows: pd.DataFrame, args: argparse.Namespace, 
             calmer = dataclasses.replace(recipe, learning_rate=recipe.learning_rate / 3**attempt)
             trainer = training.Trainer(calmer, steps, args.seed + 1000 * attempt, precision, on_batch)
             if earlier:
-                _continue_from(earlier, trainer.network, args.resume)
+                _continue_from(earlier, trainer.network, recipe, args.resume)
             try:
                 for batches in epochs:
                     trainer.run_epoch(augment.generator(sampler, batches, workers), validation, varied)
                     if recipe.views and len(trainer.epochs) == max(1, len(epochs) // 5):
                         sampler.avoid_swerves(trainer.predict)
                     stale = len(trainer.epochs) - min(trainer.epochs, key=lambda epoch: epoch.val_loss).epoch
-                    if stop.is_set() or stale >= (args.patience or math.inf):
+                    if stop.is_set() or (validation and stale >= (args.patience or math.inf)):
                         break
                 return trainer
             except training.Failed as failure:
@@ -140,10 +139,14 @@ def fit(sampler: augment.Sampler, rows: pd.DataFrame, args: argparse.Namespace, 
     )
 
 
-def _continue_from(earlier: "keras.Model", network: "keras.Model", path: Path) -> None:
-    if [weight.shape for weight in earlier.weights] != [weight.shape for weight in network.weights]:
-        raise UserError(f"{path} has another network than this run. Give the --recipe and overrides that made it.")
-    network.set_weights(earlier.get_weights())
+def _continue_from(earlier: "Driver", network: "keras.Model", recipe: Recipe, path: Path) -> None:
+    same_input = json.dumps(earlier.about.get("recipe", {}).get("input")) == json.dumps(
+        dataclasses.asdict(recipe.input)
+    )
+    if not same_input or [weight.shape for weight in earlier.model.weights] != [w.shape for w in network.weights]:
+        made_by = earlier.about.get("command", "another program")
+        raise UserError(f"{path} has another network or input than this run. Give the options that made it: {made_by}")
+    network.set_weights(earlier.model.get_weights())
 
 
 def choose(trainer: "Trainer", model: "keras.Model", policy: closed_loop.Policy, rows: pd.DataFrame) -> "Epoch":
@@ -151,7 +154,7 @@ def choose(trainer: "Trainer", model: "keras.Model", policy: closed_loop.Policy,
 
     The favourite is the last epoch or, if training was cut short, the one with the lowest validation loss.
     """
-    by_loss = sorted(trainer.epochs[::-1], key=lambda epoch: epoch.val_loss)  # without one, the latest comes first
+    by_loss = sorted(trainer.epochs, key=lambda epoch: (np.nan_to_num(epoch.val_loss), -epoch.epoch))
     best, fewest = trainer.epochs[-1] if trainer.finished else by_loss[0], math.inf
     rivals = [epoch for epoch in by_loss if epoch is not best][:RIVALS]
     for epoch in [best, *rivals] if len(closed_loop.drivable(rows)) else []:
@@ -174,7 +177,7 @@ def provenance(recording: Recording, recipe: Recipe, args: argparse.Namespace, a
             {
                 "name": Path(str(path)).resolve().parent.name,
                 "rows": len(rows),
-                "first_image": Path(rows["center"].iloc[0]).name,
+                "times_s": rows["time_s"].dropna().iloc[:: len(rows) // SAMPLED_TIMES + 1].tolist(),
             }
             for path, rows in recording.rows.groupby("log", sort=False)
         ],

@@ -134,18 +134,22 @@ def main(argv: cli.Arguments) -> None:
         log.warning(data_utils.describe_dropped(recording))
     conditions = Conditions(args.delay / 1000, args.rate or math.inf, args.darkness, args.shadows)
 
+    if args.video and closed_loop.drivable(rows).empty:
+        raise cli.UserError(
+            f"{args.data} cannot be filmed: its image names hold no consecutive times. Leave out --video."
+        )
+
     from understudy import model_file
 
     drivers = [model_file.load(path) for path in args.models]
-    names = {Path(image).name for image in rows["center"]}
     baseline = {"model": BASELINE, **score(None, rows, conditions)}
     results = []
     for path, driver in zip(args.models, drivers, strict=True):
-        if any(source["first_image"] in names for source in driver.about.get("data", [])):
+        if any(rows["time_s"].isin(source["times_s"]).any() for source in driver.about.get("data", [])):
             log.warning(
                 "%s was trained on this recording, so its score flatters it. Record other laps to score on.", path
             )
-        if args.video and "reason" not in baseline:
+        if args.video:
             from understudy import film
 
             with film.virtual_drive(args.video, rows) as watch:

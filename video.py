@@ -18,9 +18,10 @@ log = logging.getLogger(__name__)
 
 
 def list_frames(folder: Path) -> list[Path]:
-    """In natural order, so that frame 10 follows frame 9. Of a recording's IMG folder, the centre camera's."""
+    """In natural order, so that frame 10 follows frame 9. Of a recording, the centre camera's."""
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Give the one that drive.py saved its frames in.")
+    folder = folder / "IMG" if (folder / "IMG").is_dir() else folder
     images = [path for path in folder.iterdir() if path.suffix.lower() in (".jpg", ".jpeg", ".png")]
     images = [path for path in images if path.name.startswith("center_")] or images
     whole = [path for path in images if not frames.file_fault(path)]

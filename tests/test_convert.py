@@ -1,5 +1,6 @@
 import argparse
 import json
+import shlex
 import shutil
 import zipfile
 from pathlib import Path
@@ -165,6 +166,9 @@ def test_the_rest_get_the_command_to_run(other_laps):
     assert "'scale'" in message and '--lambda "x/255-0.5"' in message and '--lambda "x/127.5-1"' in message
     branching((66, 200, 3)).save("small.h5")
     assert "small.h5 --out converted.h5 --like course" in refusal(score, "small.h5", "--data", other_laps)
+    branching((32, 128, 3)).save("other.h5")
+    call(convert, *shlex.split(refusal(score, "other.h5", "--data", other_laps).splitlines()[1])[-9:])
+    assert steering("converted.h5").shape == (4,)
     assert "--resize 200x66" in refusal(convert, "small.h5", "--out", "new.h5", "--crop", "60:135")
     unscaled = keras.Sequential(
         [keras.Input((160, 320, 3)), layers.GlobalAveragePooling2D(), layers.Dense(1, kernel_initializer="ones")]
@@ -234,8 +238,8 @@ def test_exports_steer_the_same_and_overwrite_nothing(trained):
     for name in ("out.keras", "out.json"):
         call(convert, trained, "--out", name)
         np.testing.assert_allclose(steering(name), steering(trained), atol=1e-5)
+        assert model_file.load(Path(name)).about["practice_only"]
     assert Path("replaced-out.keras").read_bytes() == b"earlier"
-    assert model_file.load(Path("out.keras")).about["practice_only"]
     assert "inside it already" in refusal(convert, trained, "--out", "again.h5", "--color", "yuv")
 
 

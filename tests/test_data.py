@@ -107,9 +107,10 @@ def test_inspect_prints_plots_and_writes_splits(copy, capsys):
     assert f"Kept {len(centres(copy))} rows" in out and "0.30 km" in out
     assert "less than a lap" in out and "100% of rows lack a side image" in out
     assert Image.open("recording.png").width == 1100
-    parts = {path.stem: set(pd.read_csv(path)["center"]) for path in Path("out").iterdir()}
+    parts = {path.stem: set(data_utils.load([path]).rows["center"]) for path in Path("out").glob("*.csv")}
     assert parts["train"] | parts["validation"] | parts["test"] < parts["cleaned"]
     assert all(Path(image).is_file() for image in parts["cleaned"])
+    assert "new folder" in refusal(data_utils, copy, "--csv", "out")
     assert not parts["train"] & (parts["validation"] | parts["test"])
 
 

@@ -96,6 +96,7 @@ def test_resuming_starts_from_the_earlier_weights(copy, trained):
     train(copy, "--resume", trained, "--samples", 128, "--learning-rate", 1e-6, "--precision", "mixed_float16")
     np.testing.assert_allclose(weights(), weights(trained), atol=1e-3)
     assert "another network" in refusal(model, copy, "--resume", trained, "--recipe", "pilotnet")
+    assert "--samples 20000" in refusal(model, copy, "--resume", trained, "--crop", "0:60")
 
 
 def test_an_earlier_epoch_is_kept_if_it_drives_better(trained, other_laps):

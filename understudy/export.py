@@ -58,6 +58,8 @@ def write(model: keras.Model, path: Path, about: dict[str, Any]) -> list[str]:
         draft = Path(folder, path.name)
         if path.suffix in WRITERS:
             _write_checked(model, draft)
+            for weights in Path(folder).glob("*.weights.h5"):
+                model_file.add_record(weights, about)
         else:
             model_file.save(model, draft, about)
         for written in sorted(Path(folder).iterdir()):

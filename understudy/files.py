@@ -11,7 +11,7 @@ from pathlib import Path
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a draft to write. It replaces `path` only once it is whole and on the disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    check_writable(path.parent)
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=path.parent) as folder:
         draft = Path(folder) / path.name
         yield draft

@@ -23,6 +23,10 @@ MAX_MODEL_BYTES = 1_500_000_000  # the most weights allowed, with Adam's state
 MAX_DESCRIPTION_BYTES = 5_000_000
 FRAME_SHAPE = (HEIGHT, WIDTH, 3)
 WILD_STEERING = 10  # ten times full lock
+CHECK_OLD_SCRIPT = (
+    "The file cannot show what its old drive.py did to each frame, so check --crop, --color, --blur and --scale "
+    "against that script. YUV from early 2017 (OpenCV 3.1) is --color yuv-swapped."
+)
 
 logging.getLogger("absl").setLevel(logging.ERROR)  # it calls every .h5 file legacy
 
@@ -47,17 +51,21 @@ def probe(model: keras.Model) -> np.ndarray:
         return keras.ops.convert_to_numpy(model(probe_frames().astype(np.float32)))
 
 
+def add_record(path: Path, about: dict[str, Any]) -> None:
+    record = json.dumps({**about, "format": FORMAT_VERSION})
+    if path.suffix == ".keras":
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.writestr(f"{ABOUT_KEY}.json", record)
+    else:
+        with h5py.File(path, "r+") as file:
+            file.attrs[ABOUT_KEY] = record
+
+
 def save(model: keras.Model, path: Path, about: dict[str, Any]) -> None:
     """Write an .h5 or .keras file. It replaces `path` only after plain Keras has read the same steering from it."""
-    record = json.dumps({**about, "format": FORMAT_VERSION})
     with files.atomic(path) as draft:
         model.save(draft)
-        if path.suffix == ".keras":
-            with zipfile.ZipFile(draft, "a") as archive:
-                archive.writestr(f"{ABOUT_KEY}.json", record)
-        else:
-            with h5py.File(draft, "r+") as file:
-                file.attrs[ABOUT_KEY] = record
+        add_record(draft, about)
         if not np.allclose(probe(keras.models.load_model(draft, compile=False)), probe(model), atol=1e-4):
             raise UserError(f"{path} was not written: Keras {keras.__version__} reads other steering back from it.")
 
@@ -65,28 +73,34 @@ def save(model: keras.Model, path: Path, about: dict[str, Any]) -> None:
 def load(path: Path) -> Driver:
     """Open a model that takes raw frames. For any other, the error gives the command that converts it."""
     model, about = read(path)
-    if model.input_shape[1:] != FRAME_SHAPE:
+    if (shape := model.input_shape[1:]) != FRAME_SHAPE:
         raise UserError(
-            f"{path} takes input of shape {model.input_shape[1:]}, not the camera's frames. Describe what its drive.py "
-            f"did to each frame (--help lists the options), most often:\n  {_convert_command(path)} --like course"
+            f"{path} takes input of shape {shape}, not the camera's frames. Convert it, for example:\n"
+            f"  {_convert_command(path, shape)}\n{CHECK_OLD_SCRIPT}"
         )
     steer = backend.predictor(model)
     with backend.hushed():
-        check_steering(steer(probe_frames()), path, about)
+        if not about and steers_wildly(steer(probe_frames())):
+            raise UserError(
+                f"{path} steers far past full lock on raw frames, so its drive.py must have scaled them. Say how:\n"
+                f'  {_convert_command(path, shape)} --scale "x/255-0.5"'
+            )
     return Driver(model, about, steer)
 
 
-def check_steering(on_probe: np.ndarray, path: Path, about: dict[str, Any]) -> None:
-    """Catch a stranger's model whose input fits in shape, but not in scale."""
-    if not about and not np.abs(on_probe).max() < WILD_STEERING:
-        raise UserError(
-            f"{path} steers far past full lock on these pixel values, so its drive.py must have scaled them. Say how:\n"
-            f'  {_convert_command(path)} --scale "x/255-0.5"'
-        )
+def steers_wildly(on_probe: np.ndarray) -> bool:
+    """The sign of input that fits in shape, but not in scale."""
+    return not np.abs(on_probe).max() < WILD_STEERING
 
 
-def _convert_command(path: Path) -> str:
-    return f"{command_for('convert')} {quoted(path)} --out converted.h5"
+def _convert_command(path: Path, shape: tuple[int, ...], scales_itself: bool = False) -> str:
+    """With the usual options for a model that takes `shape`."""
+    options = ""
+    if shape == (66, 200, 3):
+        options = " --like course" + ' --scale "x"' * scales_itself
+    elif shape != FRAME_SHAPE and len(shape) == 3:
+        options = f" --crop 60:140 --resize {shape[1]}x{shape[0]}" + ' --scale "x/255"' * (not scales_itself)
+    return f"{command_for('convert')} {quoted(path)} --out converted.h5{options}"
 
 
 def read(path: Path, lambdas: Sequence[keras.Layer] = ()) -> tuple[keras.Model, dict[str, Any]]:
@@ -105,12 +119,12 @@ def read(path: Path, lambdas: Sequence[keras.Layer] = ()) -> tuple[keras.Model, 
         if not all(np.isfinite(weight).all() for weight in model.get_weights()):
             raise UserError("its weights are not finite, so its training diverged")
     except architecture.UnexplainedLambda as error:
-        convert = _convert_command(path)
-        framing = "" if error.input_shape == FRAME_SHAPE else ' --like course --scale "x"'
+        convert = _convert_command(path, error.input_shape, scales_itself=True)
         raise UserError(
             f"{path}: {error}. Say what it computes, with one --lambda for each such layer. The usual two are:\n"
-            f'  {convert}{framing} --lambda "x/255-0.5"\n  {convert}{framing} --lambda "x/127.5-1"'
-            + ("\nIts old drive.py also cropped or resized each frame: see --help to describe that." if framing else "")
+            f'  {convert} --lambda "x/255-0.5"\n  {convert} --lambda "x/127.5-1"'
+            + f"\n{CHECK_OLD_SCRIPT}"
+            * (error.input_shape != FRAME_SHAPE)
         ) from error
     except UserError as error:
         raise UserError(f"{path} cannot be used: {error}. Train a model with `{command_for('model')}`.") from error
@@ -124,6 +138,8 @@ def _stored(path: Path) -> tuple[architecture.Description, Path, dict[str, Any]]
     """A model's description, the file with its weights, and our record."""
     if path.stat().st_size > MAX_MODEL_BYTES:
         raise UserError(f"it is over the limit of {MAX_MODEL_BYTES / 1e9} GB")
+    if path.suffix in (".tflite", ".onnx"):
+        raise UserError("it is an export for another runtime, so give the .h5 that it was made from")
     if path.suffix == ".keras":
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_MODEL_BYTES:

@@ -63,5 +63,5 @@ def build(recipe: Recipe) -> tuple[keras.Model, keras.Model]:
     except ValueError as error:
         height, width = recipe.input.shape
         raise UserError(
-            f"The {recipe.network} network needs a larger input than {width}x{height}. Give a larger --size or --crop."
+            f"The {recipe.network} network needs a larger input than {width}x{height}. Give a larger --size."
         ) from error
