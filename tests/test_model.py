@@ -16,7 +16,7 @@ from conftest import ROOT, call, refusal, run, serving, start, wait_for
 
 import data_utils
 import model
-from understudy import closed_loop, model_file, networks, training
+from understudy import closed_loop, model_file, networks, train_options, training
 from understudy.backend import keras
 from understudy.practice.client import Client
 from understudy.recipes import RECIPES
@@ -90,6 +90,11 @@ def test_overrides_epoch_models_and_an_early_stop(copy):
     assert (recipe["bins"], recipe["dropout"], recipe["batch_size"], recipe["cameras"]) == ([0.1], 0.1, 16, 1)
     (history,) = Path("models").glob("*/history.csv")
     assert len(list(history.parent.glob("epoch-*.h5"))) == len(pd.read_csv(history)) < recipe["epochs"]
+
+
+def test_the_default_recipe_takes_other_networks_crops_and_painted_shares():
+    recipe = train_options.parse("", ["--network", "pilotnet", "--crop", "60:160", "--painted", "0"])[1]
+    assert (recipe.input.shape, recipe.input.crop, recipe.views.painted) == ((66, 200), (60, 136), 0)
 
 
 def test_resuming_starts_from_the_earlier_weights(copy, trained):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from understudy import cli, effects, geometry
-from understudy.recipes import COLORS, DEFAULT, NETWORK_SIZES, RECIPES, Input, Recipe
+from understudy.recipes import COLORS, DEFAULT, NETWORK_SIZES, RECIPES, Input, Recipe, Views
 
 MAX_BATCH_SIZE = 4096
 ROAD_ROWS = geometry.BONNET_ROW // 2 * 2
@@ -34,6 +34,7 @@ def _defaults(recipe: Recipe) -> str:
         "color": recipe.input.color,
         "cameras": recipe.cameras,
         "side-correction": "(geometry)" if recipe.views else recipe.side_correction,
+        "painted": recipe.views.painted if recipe.views else 0,
         "bins": ",".join(map(str, recipe.bins)) or "none",
         "augmentations": ",".join(recipe.augmentations) or "none",
         "samples": recipe.samples or "(epochs x data)",
@@ -84,6 +85,7 @@ def parse(description: str | None, argv: cli.Arguments) -> tuple[argparse.Namesp
     add("--color", choices=COLORS)
     add("--cameras", type=int, choices=[1, 3], help="1 is the centre camera alone")
     add("--side-correction", type=share, metavar="ANGLE", help="use recorded angles and this, not the geometry")
+    add("--painted", type=cli.bounded(float, 0, 0.9), metavar="SHARE", help="of samples that show a made-up road")
     add("--bins", type=_bin_edges, metavar="EDGES", help="of steering bins to draw equally, such as 0.1,0.3, or none")
     add("--straight-below", type=share, metavar="ANGLE", help="steering up to this counts as straight")
     add("--straight-kept", type=share, metavar="SHARE", help="of the straight rows")
@@ -99,8 +101,12 @@ def parse(description: str | None, argv: cli.Arguments) -> tuple[argparse.Namesp
     if args.network not in (None, recipe.network):
         recipe = _with_input(recipe, size=NETWORK_SIZES[args.network])
     recipe = _with_input(dataclasses.replace(recipe, **cli.given(args, Recipe)), **cli.given(args, Input))
+    if recipe.views:
+        recipe = dataclasses.replace(recipe, views=dataclasses.replace(recipe.views, **cli.given(args, Views)))
     if args.side_correction is not None:
         recipe = dataclasses.replace(recipe, views=None)
+    if args.painted and not recipe.views:
+        parser.error("--painted needs the default recipe, without --side-correction")
     if args.patience and not recipe.validation:
         parser.error("--patience needs validation rows: add --validation 0.2")
     if recipe.views and recipe.input.crop[1] > ROAD_ROWS:
