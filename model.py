@@ -149,24 +149,6 @@ def _continue_from(earlier: "Driver", network: "keras.Model", recipe: Recipe, pa
     network.set_weights(earlier.model.get_weights())
 
 
-def choose(trainer: "Trainer", model: "keras.Model", policy: closed_loop.Policy, rows: pd.DataFrame) -> "Epoch":
-    """Give `model` the favourite epoch's weights, unless another with a low validation loss drives clearly better.
-
-    The favourite is the last epoch or, if training was cut short, the one with the lowest validation loss.
-    """
-    by_loss = sorted(trainer.epochs, key=lambda epoch: (np.nan_to_num(epoch.val_loss), -epoch.epoch))
-    best, fewest = trainer.epochs[-1] if trainer.finished else by_loss[0], math.inf
-    rivals = [epoch for epoch in by_loss if epoch is not best][:RIVALS]
-    for epoch in [best, *rivals] if len(closed_loop.drivable(rows)) else []:
-        model.set_weights(epoch.weights)
-        if (interventions := closed_loop.drive(policy, rows)["intervened"].sum()) <= fewest - CLEAR_LEAD:
-            best, fewest = epoch, interventions
-        if fewest < CLEAR_LEAD:
-            break
-    model.set_weights(best.weights)
-    return best
-
-
 def provenance(recording: Recording, recipe: Recipe, args: argparse.Namespace, argv: list[str]) -> dict[str, Any]:
     """What a model file and its run folder record about their making."""
     return {
@@ -192,20 +174,44 @@ class Trial:
     def __init__(self, policy: closed_loop.Policy, rows: pd.DataFrame) -> None:
         self.rows = rows
         self.trace = closed_loop.drive(policy, rows) if len(closed_loop.drivable(rows)) else None
-        self.scores = {}
+        self.scores, self.interventions = {}, 0
         if self.trace is not None:
             traces = {THIS_MODEL: self.trace, score.BASELINE: closed_loop.drive(None, rows)}
             self.scores = {name: closed_loop.summarise(trace) for name, trace in traces.items()}
+            self.interventions = self.scores[THIS_MODEL]["interventions"]
 
     def verdict(self) -> str:
         if not self.scores:
             return "No continuous stretch was held out, so there is no closed-loop score. Score it on other laps."
-        count, baseline = (result["interventions"] for result in self.scores.values())
+        count, baseline = self.interventions, self.scores[score.BASELINE]["interventions"]
         distance = f"{1000 * self.scores[THIS_MODEL]['km']:,.0f} m of held-out road"
         floor = f"A car that never steers needs {baseline}" + ("." if baseline else ", so this says little.")
         if count:
             return f"The model needed {count} intervention{'s' * (count > 1)} in {distance}. {floor}"
         return f"The model drove all {distance} with no intervention. {floor}"
+
+
+def choose(
+    trainer: "Trainer", model: "keras.Model", policy: closed_loop.Policy, rows: pd.DataFrame
+) -> tuple["Epoch", Trial]:
+    """Give `model` the favourite epoch's weights, unless another with a low validation loss drives clearly better.
+
+    The favourite is the last epoch or, if training was cut short, the one with the lowest validation loss.
+    """
+
+    def test_drive(epoch: "Epoch") -> Trial:
+        model.set_weights(epoch.weights)
+        return Trial(policy, rows)
+
+    by_loss = sorted(trainer.epochs, key=lambda epoch: (np.nan_to_num(epoch.val_loss), -epoch.epoch))
+    best = trainer.epochs[-1] if trainer.finished else by_loss[0]
+    trial = test_drive(best)
+    for epoch in [epoch for epoch in by_loss if epoch is not best][:RIVALS]:
+        to_beat = trial.interventions - CLEAR_LEAD
+        if to_beat >= 0 and (rival := test_drive(epoch)).interventions <= to_beat:
+            best, trial = epoch, rival
+    model.set_weights(best.weights)
+    return best, trial
 
 
 def write_report(
@@ -265,14 +271,15 @@ def main(argv: cli.Arguments) -> None:
         model = networks.build(recipe)[0]
         policy = backend.predictor(model)
         about = provenance(recording, recipe, args, sys.argv[1:] if argv is None else list(argv))
-        about["epoch"] = choose(trainer, model, policy, validation).epoch
+        chosen, trial = choose(trainer, model, policy, validation)
+        about["epoch"] = chosen.epoch
         folder = run_folder.create(recipe.name)
         model_file.save(model, folder / run_folder.MODEL_NAME, about)
         barely_begun = stop.is_set() and len(trainer.epochs) == 1
         out = folder / run_folder.MODEL_NAME if barely_begun and args.out.exists() else args.out
         earlier = run_folder.publish(folder, out) if out == args.out else None
 
-    trial = Trial(policy, test if len(test) else validation)
+    trial = Trial(policy, test) if len(test) else trial
     settings = about | {
         "weights": sum(math.prod(weight.shape) for weight in model.trainable_weights),
         "training_s": round(training_s, 1),

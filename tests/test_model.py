@@ -110,13 +110,11 @@ def test_an_earlier_epoch_is_kept_if_it_drives_better(trained, other_laps):
     bad = [*good[:-1], good[-1] + 0.5]
     for order, expected in [((good, bad), 1), ((bad, good), 2), ((good, good), 2)]:
         epochs = [training.Epoch(number, 0, 0, weights) for number, weights in enumerate(order, 1)]
-        assert (
-            model.choose(SimpleNamespace(epochs=epochs, finished=True), driver.model, driver.steer, rows).epoch
-            == expected
-        )
+        chosen, trial = model.choose(SimpleNamespace(epochs=epochs, finished=True), driver.model, driver.steer, rows)
+        assert (chosen.epoch, trial.interventions) == (expected, 0)
         assert not closed_loop.drive(driver.steer, rows)["intervened"].any()
     epochs = [training.Epoch(number, 0, loss, good) for number, loss in enumerate([0.3, 0.1, 0.2], 1)]
-    assert model.choose(SimpleNamespace(epochs=epochs, finished=False), driver.model, driver.steer, rows).epoch == 2
+    assert model.choose(SimpleNamespace(epochs=epochs, finished=False), driver.model, driver.steer, rows)[0].epoch == 2
 
 
 def test_a_run_that_keeps_failing_saves_nothing(copy, capsys):

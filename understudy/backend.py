@@ -50,7 +50,7 @@ def gpu_name() -> str | None:
 
 
 def predictor(model: keras.Model) -> Callable[[np.ndarray], np.ndarray]:
-    """The quickest way from uint8 frames (N, 160, 320, 3) to steering (N,) on this backend."""
+    """The quickest way from a batch of uint8 images to steering (N,) on this backend."""
     if BACKEND != "tensorflow":
         return lambda frames: model.predict_on_batch(frames.astype(np.float32)).ravel()
     import tensorflow as tf

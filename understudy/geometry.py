@@ -126,6 +126,7 @@ def reproject(
     # The frames are stacked into one tall image, so that a single call serves the batch.
     rows = np.clip(rows, 0, frame_rows - 1) + frame_rows * np.arange(count, dtype=np.float32)[:, None, None]
     column_map, row_map = (knots.reshape(-1, KNOTS) @ _interpolation(width) for knots in (columns, rows))
+    column_map.clip(0, frame_columns - 1.001, out=column_map)  # OpenCV's own border is a slow path
     stack = frames.reshape(-1, frame_columns, 3)
     views = cv2.remap(stack, column_map, row_map, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     return views.reshape(count, height, width, 3)

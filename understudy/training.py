@@ -87,7 +87,7 @@ class Trainer:
         if precision == "mixed_float16":
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
         self.network.compile(optimizer, "mse", jit_compile=backend.COMPILES)
-        self.steps, self.on_batch = steps, on_batch
+        self.steps, self.on_batch, self._steer = steps, on_batch, backend.predictor(self.network)
         self.epochs: list[Epoch] = []
         self.batch_losses: list[float] = []
 
@@ -99,8 +99,7 @@ class Trainer:
         return pd.DataFrame([epoch[:3] for epoch in self.epochs], columns=Epoch._fields[:3])
 
     def predict(self, images: np.ndarray) -> np.ndarray:
-        chunks = np.array_split(images, math.ceil(len(images) / 128))
-        return np.concatenate([keras.ops.convert_to_numpy(self.network(chunk)) for chunk in chunks]).ravel()
+        return np.concatenate([self._steer(chunk) for chunk in np.array_split(images, math.ceil(len(images) / 128))])
 
     def run_epoch(
         self, batches: keras.utils.PyDataset, validation: tuple[np.ndarray, np.ndarray] | None, varied: np.ndarray
