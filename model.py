@@ -41,6 +41,7 @@ SAMPLED_TIMES = 50  # of frames, by which score.py knows a model's training laps
 MIN_ROWS = 20
 MAX_HELD_OUT_ROWS = 1_000  # to check on; more would only cost time
 MAX_EPOCH_BUDGET = 400_000  # samples, where a recipe counts in epochs: under 15 minutes on two cores
+MAX_WORKERS = 8  # threads that make batches
 ATTEMPTS = 3
 CLEAR_LEAD = 2  # interventions; a lead of one on a few stretches is luck
 RIVALS = 2  # earlier epochs that get a test drive beside the last
@@ -92,7 +93,7 @@ def fit(sampler: augment.Sampler, rows: pd.DataFrame, args: argparse.Namespace, 
     steps = math.ceil((recipe.samples or min(recipe.epochs * per_epoch, MAX_EPOCH_BUDGET)) / recipe.batch_size)
     epochs = [range(part[0], part[-1] + 1) for part in np.array_split(np.arange(steps), min(recipe.epochs, steps))]
     precision = args.precision or ("mixed_float16" if gpu and recipe.network != "compact" else "float32")
-    workers = min(os.cpu_count() or 1, 8) if gpu else 1  # on a CPU the network needs the cores
+    workers = min(os.cpu_count() or 1, MAX_WORKERS)
     held_out = np.flatnonzero((rows["split"] == "validation") & rows["moving"])
     validation = sampler.plain(held_out[:: math.ceil(len(held_out) / MAX_HELD_OUT_ROWS)]) if len(held_out) else None
     varied = sampler.plain(np.linspace(0, len(rows) - 1, 16).astype(int))[0]

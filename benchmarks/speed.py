@@ -52,7 +52,8 @@ def training(recording: Path, work: Path) -> None:
     print(f"Conventional pipeline, 200,000 samples: {baseline_s:.0f} s")
     for name in ["as it is", 8_000, 80_000]:
         data = lengthened(recording, name, work / f"rows-{name}") if isinstance(name, int) else recording
-        run = harness.train(work / f"default-{name}", data)[1]
+        runs = [harness.train(work / f"default-{name}-{repeat}", data)[1] for repeat in range(3)]
+        run = sorted(runs, key=lambda run: run["seconds"])[1]  # the median: a short run feels the machine's noise
         print(
             f"model.py, {run['data'][0]['rows']:,} rows: {run['seconds']:.1f} s, "
             f"1/{baseline_s / run['seconds']:.1f} of that; {run['training_s']} s of it fitting; {run['peak_gb']:.2f} GB"
