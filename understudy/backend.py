@@ -1,5 +1,6 @@
 """Starts Keras quietly, and holds all that depends on its backend. Import Keras from here."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -26,8 +27,12 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Take GPU memory as it is needed: the simulator runs on the same card.
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Keras's many objects live for good. Searching them for garbage would add two seconds to each command.
+gc.disable()
 with hushed():
     import keras
+gc.freeze()
+gc.enable()
 
 BACKEND = keras.backend.backend()
 if BACKEND != "tensorflow":  # Keras may still import it later, and it would announce oneDNN

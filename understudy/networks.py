@@ -18,7 +18,7 @@ def _dense(*widths: int, activation: str) -> list[keras.Layer]:
 
 def compact(dropout: float) -> list[keras.Layer]:
     """PilotNet's shape at a tenth of its arithmetic."""
-    shapes = [(16, 5, 2), (24, 3, 2), (32, 3, 2)]  # filters, kernel, stride
+    shapes = [(32, 8, 4), (48, 3, 2)]  # filters, kernel, stride
     convolutions = [layers.Conv2D(*shape, padding="same", activation="relu") for shape in shapes]
     last = layers.Conv2D(48, 3, activation="relu")
     return [*convolutions, last, layers.Flatten(), *_dropout(dropout), *_dense(64, 32, activation="relu")]
