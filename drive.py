@@ -131,8 +131,9 @@ def main(argv: cli.Arguments) -> None:
     args = parser.parse_args(argv)
 
     server.listen(args.host, args.port).close()  # find a busy port before the wait for Keras
-    from understudy import model_file
+    from understudy import backend, model_file
 
+    backend.use_one_thread()
     driver = model_file.load(args.model)
     driver.steer(model_file.probe_frames()[:1])  # the first call of each size is slow
     usual_mph = min(DEFAULT_MPH, driver.about.get("typical_speed_mph", DEFAULT_MPH))

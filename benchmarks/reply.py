@@ -6,15 +6,21 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import simulator
 from benchmarks import harness
 from understudy.practice.client import IDLE
 
 OLD_PINS = ["python-socketio==4.6.1", "python-engineio==3.13.2", "eventlet"]
+LAKE_MODEL = harness.ROOT / "models/lake.h5"
+ROUNDS = 11  # the servers take turns, so that each meets the same noise from the machine
 SOAK_CONNECTIONS, SOAK_FRAMES_EACH, SOAK_BAD_EVERY = 200, 500, 100
 
 
@@ -30,52 +36,69 @@ def median_ms(port: int, jpegs: list[bytes], count: int) -> float:
     return float(np.median(times_ms[count // 10 :]))
 
 
-def watch_page(port: int, done: threading.Event) -> None:
+@contextmanager
+def page_open(port: int) -> Iterator[None]:
     """Ask for the state as often as the live page does."""
-    browser = http.client.HTTPConnection("127.0.0.1", port)
-    while not done.wait(0.1):
-        browser.request("GET", "/state")
-        browser.getresponse().read()
+    browser, done = http.client.HTTPConnection("127.0.0.1", port), threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.1):
+            browser.request("GET", "/state")
+            browser.getresponse().read()
+
+    with ThreadPoolExecutor() as pool:
+        watching = pool.submit(watch)
+        try:
+            yield
+        finally:
+            done.set()
+        watching.result()
+
+
+def compare(jpegs: list[bytes], recording: Path, work: Path) -> None:
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--target", work / "pins", *OLD_PINS], check=True)
+    pilotnet = harness.train(work / "pilotnet", recording, "--recipe", "pilotnet", "--samples", 64)[0]
+    with (
+        harness.serving("benchmarks/stock_server.py", pilotnet, env={"PYTHONPATH": str(work / "pins")}) as (stock, _),
+        harness.serving("drive.py", pilotnet) as (same_model, _),
+        harness.serving("drive.py", LAKE_MODEL, work / "run") as (saving, _),
+        harness.serving("drive.py", LAKE_MODEL) as (default, _),
+    ):
+        rounds = []
+        for _ in range(ROUNDS):
+            times_ms = {
+                "Stock server, PilotNet": median_ms(stock, jpegs, 20),
+                "drive.py, PilotNet": median_ms(same_model, jpegs, 500),
+                "drive.py, default model, saving frames": median_ms(saving, jpegs, 500),
+                "drive.py, default model": median_ms(default, jpegs, 500),
+            }
+            with page_open(default):
+                rounds.append(times_ms | {"drive.py, default model, live page open": median_ms(default, jpegs, 500)})
+    table = pd.DataFrame(rounds)
+    stock_ms = table.median().iloc[0]
+    for name, ms in table.items():
+        print(f"{name}: {ms.median():.2f} ms ({ms.min():.2f} to {ms.max():.2f}), 1/{stock_ms / ms.median():.0f}")
+
+
+def soak(jpegs: list[bytes]) -> None:
+    with harness.serving("drive.py", LAKE_MODEL) as (port, server):
+        for connection in range(1, SOAK_CONNECTIONS + 1):
+            with simulator.connect(port, "de-DE") as client:
+                for i in range(SOAK_FRAMES_EACH):  # a frame with no answer would time out
+                    client.ask(jpegs[i] if i % SOAK_BAD_EVERY else jpegs[i][: 37 * connection], 15)
+            if connection % 50 == 0:
+                print(f"{connection * SOAK_FRAMES_EACH:,} frames answered: {server.memory_info().rss / 1e6:.0f} MB")
 
 
 def main() -> None:
     parser = harness.field_parser(__doc__)
-    parser.add_argument("--soak", action="store_true", help="also send 100,000 frames, which takes two minutes")
+    parser.add_argument("--soak", action="store_true", help="also send 100,000 frames, which takes some minutes")
     args = parser.parse_args()
     jpegs = [path.read_bytes() for path in sorted(args.field.glob("recordings/lake-mouse/IMG/center*"))]
     with tempfile.TemporaryDirectory() as work:
-        subprocess.run(
-            [sys.executable, "-m", "pip", "install", "-q", "--target", f"{work}/pins", *OLD_PINS], check=True
-        )
-        options = "--recipe", "pilotnet", "--samples", 64
-        pilotnet = harness.train(Path(work, "pilotnet"), args.field / "recordings/lake-keys", *options)[0]
-        with harness.serving("benchmarks/stock_server.py", pilotnet, env={"PYTHONPATH": f"{work}/pins"}) as (port, _):
-            stock_ms = median_ms(port, jpegs, 150)
-        print(f"Stock server, PilotNet: {stock_ms:.1f} ms")
-
-        def report(name: str, port: int) -> None:
-            ours_ms = median_ms(port, jpegs, 5000)
-            print(f"drive.py, {name}: {ours_ms:.2f} ms, 1/{stock_ms / ours_ms:.0f} of that")
-
-        with harness.serving("drive.py", pilotnet) as (port, _):
-            report("PilotNet", port)
-        with harness.serving("drive.py", harness.ROOT / "models/lake.h5", f"{work}/run") as (port, _):
-            report("default model, saving frames", port)
-
-    with harness.serving("drive.py", harness.ROOT / "models/lake.h5") as (port, server):
-        report("default model", port)
-        done = threading.Event()
-        threading.Thread(target=watch_page, args=(port, done)).start()
-        report("default model, live page open", port)
-        done.set()
-        for connection in range(SOAK_CONNECTIONS * args.soak):
-            with simulator.connect(port, "de-DE") as client:
-                for i in range(SOAK_FRAMES_EACH):  # a frame with no answer would time out
-                    client.ask(jpegs[i] if i % SOAK_BAD_EVERY else jpegs[i][: 37 * connection], 15)
-            if (connection + 1) % 50 == 0:
-                print(
-                    f"{(connection + 1) * SOAK_FRAMES_EACH:,} frames answered: {server.memory_info().rss / 1e6:.0f} MB"
-                )
+        compare(jpegs, args.field / "recordings/lake-keys", Path(work))
+    if args.soak:
+        soak(jpegs)
 
 
 if __name__ == "__main__":

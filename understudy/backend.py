@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -52,6 +52,16 @@ def gpu_name() -> str | None:
         import jax
 
         return next((device.device_kind for device in jax.devices() if device.platform != "cpu"), None)
+
+
+def use_one_thread() -> None:
+    """For single frames: waking a second thread costs more than it saves, most of all on a busy machine."""
+    if BACKEND == "tensorflow":
+        import tensorflow as tf
+
+        with suppress(RuntimeError):  # too late, in a program that has used TensorFlow already
+            tf.config.threading.set_intra_op_parallelism_threads(1)
+            tf.config.threading.set_inter_op_parallelism_threads(1)
 
 
 def predictor(model: keras.Model) -> Callable[[np.ndarray], np.ndarray]:
