@@ -13,12 +13,13 @@ import numpy as np
 import pandas as pd
 
 import data_utils
-from understudy import car, cli, frames, geometry, painted, swerves
+from understudy import car, cli, frames, geometry
 from understudy.cli import UserError
 from understudy.driving_log import CAMERAS
 from understudy.effects import EFFECTS, Batch, flip
 from understudy.geometry import View
 from understudy.recipes import DEFAULT, RECIPES, Recipe, Views
+from understudy.training import painted, swerves
 
 if TYPE_CHECKING:
     import keras
@@ -159,7 +160,7 @@ def main(argv: cli.Arguments) -> None:
     add("--out", type=cli.ending(".png"), default=Path("preview.png"), help="the sheet to write")
     args = parser.parse_args(argv)
 
-    from understudy import plots
+    from understudy.reporting import plots
 
     rows = data_utils.load([args.recording]).rows
     sampler = Sampler(rows, RECIPES[args.recipe], args.seed)

@@ -62,7 +62,7 @@ def lambda_meaning(text: str) -> tuple[str, tuple[float, float]]:
 
 
 def with_preprocessing(old: "keras.Model", spec: Input, path: Path) -> "keras.Model":
-    from understudy import architecture, preprocessing
+    from understudy.model_files import architecture, preprocessing
 
     if old.input_shape[1:] != (*spec.shape, 3):
         shape = old.input_shape[1:]
@@ -100,8 +100,8 @@ def main(argv: cli.Arguments) -> None:
         parser.error("--crop keeps too few rows for --blur")
     files.check_writable(args.out.parent)
 
-    from understudy import export, model_file
     from understudy.backend import keras
+    from understudy.model_files import export, model_file
 
     stand_ins = [getattr(keras.layers, kind)(*values) for kind, values in args.lambdas or []]
     old, about = model_file.read(args.old, stand_ins)

@@ -277,7 +277,7 @@ def main(argv: cli.Arguments) -> None:
     if args.csv:
         print("Wrote", *write_logs(rows, args.csv))
 
-    from understudy import plots
+    from understudy.reporting import plots
 
     plots.save(plots.recording(rows, *labels(rows, recipe)), args.out)
     print(f"Wrote {args.out}")

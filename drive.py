@@ -16,10 +16,11 @@ from typing import Any
 import socketio
 from a2wsgi import WSGIMiddleware
 
-from understudy import cli, frames, live, server, wire
-from understudy.closed_loop import Policy
-from understudy.cruise import Cruise
-from understudy.recorder import Recorder
+from understudy import cli, frames
+from understudy.scoring.closed_loop import Policy
+from understudy.serving import live, server, wire
+from understudy.serving.cruise import Cruise
+from understudy.serving.recorder import Recorder
 
 DEFAULT_MPH = 20.0
 NUDGE_S = 1.0
@@ -131,7 +132,8 @@ def main(argv: cli.Arguments) -> None:
     args = parser.parse_args(argv)
 
     server.listen(args.host, args.port).close()  # find a busy port before the wait for Keras
-    from understudy import backend, model_file
+    from understudy import backend
+    from understudy.model_files import model_file
 
     backend.use_one_thread()
     driver = model_file.load(args.model)

@@ -24,16 +24,19 @@ import augment
 import data_utils
 import score
 from data_utils import Recording
-from understudy import cli, closed_loop, files, run_folder, train_options
+from understudy import cli, files
 from understudy.cli import UserError
 from understudy.driving_log import LOG_NAME
 from understudy.recipes import Recipe
+from understudy.scoring import closed_loop
+from understudy.training import options as train_options
+from understudy.training import run_folder
 
 if TYPE_CHECKING:
     import keras
 
-    from understudy.model_file import Driver
-    from understudy.training import Epoch, Trainer
+    from understudy.model_files.model_file import Driver
+    from understudy.training.trainer import Epoch, Trainer
 
 PRACTICE_FOLDER = Path("practice/first-run")
 THIS_MODEL = "this model"
@@ -86,7 +89,9 @@ def load_data(paths: list[Path], recipe: Recipe) -> Recording:
 
 def fit(sampler: augment.Sampler, rows: pd.DataFrame, args: argparse.Namespace, stop: threading.Event) -> "Trainer":
     """Train, starting again from other weights and a lower rate if an attempt diverges or collapses."""
-    from understudy import backend, model_file, training
+    from understudy import backend
+    from understudy.model_files import model_file
+    from understudy.training import trainer as training
 
     recipe, gpu = sampler.recipe, backend.gpu_name()
     per_epoch = sampler.weights @ sampler.available.sum(axis=1)
@@ -218,7 +223,7 @@ def choose(
 def write_report(
     folder: Path, driver: "Driver", recording: Recording, sampler: augment.Sampler, trainer: "Trainer", trial: Trial
 ) -> Path:
-    from understudy import plots, report
+    from understudy.reporting import plots, report
 
     rows = recording.rows
     shown = trial.rows if len(trial.rows) else rows[rows["moving"]][:300]
@@ -259,7 +264,9 @@ def main(argv: cli.Arguments) -> None:
         data_utils.subset(rows, name).query("moving")[:MAX_HELD_OUT_ROWS] for name in ("validation", "test")
     )
 
-    from understudy import backend, model_file, networks, training
+    from understudy import backend, networks
+    from understudy.model_files import model_file
+    from understudy.training import trainer as training
 
     with training.deferred_interrupt() as stop:
         started_s = time.perf_counter()

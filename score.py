@@ -13,9 +13,10 @@ import numpy as np
 import pandas as pd
 
 import data_utils
-from understudy import car, cli, closed_loop, frames, geometry, recipes
-from understudy.closed_loop import Conditions, Policy
+from understudy import car, cli, frames, geometry, recipes
 from understudy.driving_log import CAMERAS
+from understudy.scoring import closed_loop
+from understudy.scoring.closed_loop import Conditions, Policy
 
 BASELINE = "never steers"
 OPEN_LOOP_ROWS = 2_000  # evenly spread; more would not move the errors
@@ -139,7 +140,7 @@ def main(argv: cli.Arguments) -> None:
             f"{args.data} cannot be filmed: its image names hold no consecutive times. Leave out --video."
         )
 
-    from understudy import model_file
+    from understudy.model_files import model_file
 
     drivers = [model_file.load(path) for path in args.models]
     baseline = {"model": BASELINE, **score(None, rows, conditions)}
@@ -150,7 +151,7 @@ def main(argv: cli.Arguments) -> None:
                 "%s was trained on this recording, so its score flatters it. Record other laps to score on.", path
             )
         if args.video:
-            from understudy import film
+            from understudy.reporting import film
 
             with film.virtual_drive(args.video, rows) as watch:
                 result = score(driver.steer, rows, conditions, watch)

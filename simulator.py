@@ -29,7 +29,7 @@ from understudy.practice.person import Person
 from understudy.practice.scenery import Scenery
 from understudy.practice.tracks import Track
 from understudy.practice.vehicle import HALF_WIDTH_M, STEP_S, Vehicle
-from understudy.recorder import stamp
+from understudy.serving.recorder import stamp
 
 STEPS_PER_ROW = (4, 5, 5, 6)  # 80 to 120 ms, as in real recordings
 STALL_M, STALL_S = 1.0, 10.0  # so little progress in so long

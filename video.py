@@ -11,8 +11,10 @@ from pathlib import Path
 import pandas as pd
 from tqdm import tqdm
 
-from understudy import cli, film, frames, recorder
+from understudy import cli, frames
 from understudy.cli import UserError
+from understudy.reporting import film
+from understudy.serving import recorder
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +64,8 @@ def main(argv: cli.Arguments) -> None:
         raise UserError(f"{folder} has over {film.MAX_GIF_FRAMES:,} frames, the limit for a GIF. Write an .mp4.")
     controls = read_controls(folder) if args.steering or args.speed else None
     if args.attention:
-        from understudy import attention, model_file
+        from understudy.model_files import model_file
+        from understudy.reporting import attention
 
         paint = attention.painter(model_file.load(args.attention).model)
 

@@ -9,10 +9,12 @@ import pandas as pd
 import data_utils
 import score
 from benchmarks import harness
-from understudy import closed_loop, frames, geometry, model_file
-from understudy.closed_loop import Conditions, Policy
+from understudy import frames, geometry
 from understudy.geometry import CAMERA_OFFSETS_M, RECORDING_PITCH_RAD, View
+from understudy.model_files import model_file
 from understudy.recipes import DEFAULT, RECIPES
+from understudy.scoring import closed_loop
+from understudy.scoring.closed_loop import Conditions, Policy
 
 UNSEEN = ["lake-mouse", "mountain", "jungle"]
 HARD_CONDITIONS = {

@@ -19,7 +19,7 @@ import simulator
 from benchmarks import harness
 from understudy.driving_log import CAMERAS
 from understudy.recipes import DEFAULT
-from understudy.recorder import stamp
+from understudy.serving.recorder import stamp
 
 BASELINE = "benchmarks/conventional.py"
 PILOTNET_SAMPLES = 64_000
@@ -85,7 +85,7 @@ def generator(recording: Path, work: Path) -> None:
 
 
 def others(recording: Path, work: Path) -> None:
-    from understudy import model_file
+    from understudy.model_files import model_file
 
     steer, rows = model_file.load(harness.ROOT / "models/lake.h5").steer, data_utils.load([recording]).rows[:1000]
     print(f"Scoring 1,000 rows: {2 / per_second(lambda i: score.score([None, steer][i], rows), 2):.1f} s")

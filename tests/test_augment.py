@@ -7,9 +7,10 @@ from PIL import Image
 
 import augment
 import data_utils
-from understudy import effects, frames, geometry, networks, swerves
+from understudy import effects, frames, geometry, networks
 from understudy.backend import keras
 from understudy.recipes import DEFAULT, RECIPES
+from understudy.training import swerves
 
 
 @pytest.fixture(scope="module")

@@ -13,8 +13,9 @@ from conftest import call, refusal
 
 import convert
 import score
-from understudy import frames, model_file, preprocessing
+from understudy import frames
 from understudy.backend import keras
+from understudy.model_files import model_file, preprocessing
 from understudy.recipes import Input
 
 layers = keras.layers

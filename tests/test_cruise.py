@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from understudy.car import MPS_PER_MPH
-from understudy.cruise import Cruise
 from understudy.practice.vehicle import STEP_S, Vehicle
+from understudy.serving.cruise import Cruise
 
 
 def speeds_mph(set_mph=20, rate_hz=10, delay_s=0.0, slope=lambda time_s: 0, steering=0.0, **state):

@@ -24,8 +24,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import drive
-from understudy import files, frames, live, model_file, recorder, wire
+from understudy import files, frames
+from understudy.model_files import model_file
 from understudy.practice.client import IDLE, LOCALES, Client
+from understudy.serving import live, recorder, wire
 
 
 def next_event(client):

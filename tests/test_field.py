@@ -10,7 +10,9 @@ from conftest import ROOT, call
 
 import convert
 import data_utils
-from understudy import closed_loop, frames, geometry, model_file
+from understudy import frames, geometry
+from understudy.model_files import model_file
+from understudy.scoring import closed_loop
 
 PUBLIC_MODELS = {
     "keras1-json-weights": "--crop 60:140 --resize 128x32 --scale x/255",

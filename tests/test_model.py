@@ -16,10 +16,14 @@ from conftest import ROOT, call, refusal, run, serving, start, wait_for
 
 import data_utils
 import model
-from understudy import closed_loop, model_file, networks, train_options, training
+from understudy import networks
 from understudy.backend import keras
+from understudy.model_files import model_file
 from understudy.practice.client import Client
 from understudy.recipes import RECIPES
+from understudy.scoring import closed_loop
+from understudy.training import options as train_options
+from understudy.training import trainer as training
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 

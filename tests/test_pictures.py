@@ -12,11 +12,12 @@ from PIL import Image
 
 import model
 import video
-from understudy import attention, frames, networks
+from understudy import frames, networks
 from understudy.backend import keras
 from understudy.practice.client import Client
 from understudy.recipes import RECIPES
-from understudy.recorder import Recorder
+from understudy.reporting import attention
+from understudy.serving.recorder import Recorder
 
 
 @pytest.fixture(scope="module")

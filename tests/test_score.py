@@ -9,8 +9,9 @@ from conftest import call, run
 
 import data_utils
 import score
-from understudy import car, closed_loop, frames
-from understudy.closed_loop import Conditions
+from understudy import car, frames
+from understudy.scoring import closed_loop
+from understudy.scoring.closed_loop import Conditions
 
 
 @pytest.fixture(scope="module")

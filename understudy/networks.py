@@ -2,7 +2,7 @@
 
 from understudy.backend import keras
 from understudy.cli import UserError
-from understudy.preprocessing import chain, framing_steps, value_steps
+from understudy.model_files.preprocessing import chain, framing_steps, value_steps
 from understudy.recipes import Recipe
 
 layers = keras.layers

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from understudy import backend, files, model_file
+from understudy import backend, files
 from understudy.backend import keras
 from understudy.cli import UserError
+from understudy.model_files import model_file
 
 TOLERANCE = 1e-3
 

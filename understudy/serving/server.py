@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 
 import uvicorn.server
 
-from understudy import wire
 from understudy.cli import UserError
+from understudy.serving import wire
 
 MAX_MESSAGE_BYTES = 1_000_000  # a telemetry message has about 18,000
 

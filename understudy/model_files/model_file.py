@@ -11,11 +11,12 @@ from typing import IO, Any
 import h5py
 import numpy as np
 
-from understudy import architecture, backend, files
+from understudy import backend, files
 from understudy.backend import keras
 from understudy.cli import UserError, command_for, quoted
-from understudy.closed_loop import Policy
 from understudy.geometry import HEIGHT, WIDTH
+from understudy.model_files import architecture
+from understudy.scoring.closed_loop import Policy
 
 FORMAT_VERSION = 1
 ABOUT_KEY = "understudy"  # the HDF5 attribute that holds our JSON

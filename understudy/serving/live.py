@@ -45,7 +45,7 @@ class Status:
 
 
 def page(status: Status, model: "keras.Model") -> flask.Flask:
-    from understudy import attention
+    from understudy.reporting import attention
 
     app = flask.Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = 1_000

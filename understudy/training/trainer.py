@@ -15,9 +15,10 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from understudy import backend, networks, optimizers
+from understudy import backend, networks
 from understudy.backend import keras
 from understudy.recipes import Recipe
+from understudy.training import optimizers
 
 COLLAPSED_SPREAD = 1e-4  # of the output over varied pictures
 DIVERGED_LOSS = 100  # steering is within 1, so a loss is seldom above it

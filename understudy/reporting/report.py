@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from understudy import attention, files, frames, plots
+from understudy import files, frames
 from understudy.backend import keras
+from understudy.reporting import attention, plots
 
 PICTURES = 6
 LEAD_ROWS = 10  # the cause of an intervention lies about a second before it

@@ -14,8 +14,8 @@ from PIL import Image
 
 from understudy import car, files
 from understudy.cli import UserError
-from understudy.closed_loop import Watcher
 from understudy.geometry import HEIGHT, WIDTH
+from understudy.scoring.closed_loop import Watcher
 
 ZOOM = 2  # of frames that carry text
 WHITE, RED = (255, 255, 255), (230, 40, 30)

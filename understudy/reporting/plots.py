@@ -9,10 +9,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from understudy import closed_loop, files, frames
+from understudy import files, frames
 from understudy.driving_log import CAMERAS
 from understudy.geometry import HEIGHT, WIDTH
 from understudy.recipes import Recipe
+from understudy.scoring import closed_loop
 
 WIDTH_IN, DPI = 11, 100
 RECORDED, MODEL, ALARM, HELD_OUT = "#98a2b3", "#1f6fd0", "#d92d20", "#fdecc8"

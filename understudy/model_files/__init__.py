@@ -1,0 +1,1 @@
+"""Saving, opening, converting and exporting models."""

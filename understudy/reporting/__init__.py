@@ -1,0 +1,1 @@
+"""Plots, the report, attention and videos."""

@@ -1,0 +1,1 @@
+"""The closed loop, its score and the verdict."""

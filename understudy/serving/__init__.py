@@ -1,0 +1,1 @@
+"""What `drive.py` needs to talk to the simulator and to a browser."""
