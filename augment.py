@@ -1,172 +1,298 @@
-"""Augmentations and the Keras generator. Run it to preview them:
+"""Augmentations and the Keras generator. Run it to preview them, with the options of model.py:
 
-python augment.py data --recipe default
+python augment.py data --recipe nvidia
+python augment.py data --augmentations flip,brightness,mine.py:fog
 """
 
+import dataclasses
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
-import pandas as pd
+from numpy.random import Generator
 
 import data_utils
-from understudy import car, cli, frames, geometry
+from understudy import cli, files, frames, notebook, own_code, recipes
 from understudy.cli import UserError
-from understudy.driving_log import CAMERAS
-from understudy.effects import EFFECTS, Batch, flip
-from understudy.geometry import View
-from understudy.recipes import DEFAULT, RECIPES, Recipe, Views
-from understudy.training import painted, swerves
+from understudy.recipes import DEFAULT, Input, Recipe
+from understudy.recordings.laps import Laps
+from understudy.road.reader import Reading
+from understudy.training import lines, options, sources
+from understudy.training.sources import Batch
 
 if TYPE_CHECKING:
     import keras
 
-CACHE_BYTES = 1_000_000_000
-PAINTED_BYTES = 110_000_000  # 12,000 default pictures; each comes up again, in other light
-SWERVE_WEIGHT, MAX_SWERVE_CHECKS = 0.03, 4_000
-CAMERA_REACH_M = 1.5  # how far a frame may be moved sideways, unless no camera is nearer
+    from understudy.reporting.plots import Figure
+
+# Each augmentation takes one RGB image (height, width, 3) of uint8, its steering and a random generator.
+# It returns both. Its image may have any number type, and is clipped to 0 to 255 before the next gets it.
+Sample = tuple[np.ndarray, float]
+Augmentation = Callable[[np.ndarray, float, Generator], Sample]
+
+SHIFT_SHARE, STEERING_PER_SHIFT = 5 / 64, 0.2  # of the picture, at most
+ROTATION_DEG, STEERING_PER_ROTATION = 5, 0.1
+USUAL_CROP = Input((60, 135), size=(66, 200))
+MAX_VALIDATION_ROWS = 500
+GREY = np.full((3, 3), 1 / 3)
 
 
-def _draw_poses(count: int, spread: Views, rng: np.random.Generator) -> View:
-    return View(
-        offset_m=rng.normal(0, spread.offset_m, count),
-        heading_rad=rng.normal(0, spread.heading_rad, count),
-        pitch_rad=rng.normal(geometry.DRIVING_PITCH_RAD, spread.pitch_rad, count),
-    )
+def crop(image: np.ndarray, steering: float, rng: Generator | None = None, to: Input = USUAL_CROP) -> Sample:
+    """Cut away the sky and the bonnet, and resize. It comes first, and the saved model does the same."""
+    kept = image[slice(*to.crop), slice(*to.columns)]
+    if to.halve:
+        kept = cv2.resize(kept, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    return cv2.resize(kept, to.shape[::-1]), steering
+
+
+def brightness(image: np.ndarray, steering: float, rng: Generator) -> Sample:
+    return cv2.convertScaleAbs(image, alpha=rng.uniform(0.4, 1.3)), steering
+
+
+def flip(image: np.ndarray, steering: float, rng: Generator) -> Sample:
+    return (cv2.flip(image, 1), -steering) if rng.random() < 0.5 else (image, steering)
+
+
+def translation(image: np.ndarray, steering: float, rng: Generator) -> Sample:
+    """A road that moves right in the picture calls for steering to the right."""
+    (height, width), (right, down) = image.shape[:2], rng.uniform(-1, 1, 2)
+    matrix = np.array([[1, 0, right * SHIFT_SHARE * width], [0, 1, down * SHIFT_SHARE * height]])
+    moved = cv2.warpAffine(image, matrix, (width, height), borderMode=cv2.BORDER_REPLICATE)
+    return moved, steering + STEERING_PER_SHIFT * right
+
+
+def shadow(image: np.ndarray, steering: float, rng: Generator) -> Sample:
+    """Half the time, darken one side of a line from the top to the bottom."""
+    if rng.random() < 0.5:
+        return image, steering
+    side, (top, bottom) = rng.integers(2), rng.random(2)
+    return frames.shaded(image, [np.array([(side, 0), (top, 0), (bottom, 1), (side, 1)])], rng), steering
+
+
+def patches(image: np.ndarray, steering: float, rng: Generator) -> Sample:
+    """Cast up to three shadows of any shape."""
+    return frames.with_shadows(image, rng), steering
+
+
+def rotate(image: np.ndarray, steering: float, rng: Generator) -> Sample:
+    """Turn about the bottom centre: a road that leans right calls for steering to the right."""
+    (height, width), right = image.shape[:2], rng.uniform(-1, 1)
+    matrix = cv2.getRotationMatrix2D((width / 2, height), -ROTATION_DEG * right, 1)
+    turned = cv2.warpAffine(image, matrix, (width, height), borderMode=cv2.BORDER_REPLICATE)
+    return turned, steering + STEERING_PER_ROTATION * right
+
+
+def gamma(image: np.ndarray, steering: float, rng: Generator) -> Sample:
+    curve = 255 * np.linspace(0, 1, 256) ** (1 / rng.uniform(0.2, 4))
+    return cv2.LUT(image, curve.astype(np.uint8)), steering
+
+
+def tint(image: np.ndarray, steering: float, rng: Generator) -> Sample:
+    """Other daylight: paler or more vivid, darker or lighter, and with a cast of colour."""
+    paleness, light, *cast = rng.random(5)
+    mix = np.eye(3) + (GREY - np.eye(3)) * (1.2 * paleness - 0.3)
+    return cv2.transform(image, mix * (0.25 + light) * (0.85 + 0.3 * np.array(cast)[:, None])), steering
+
+
+def recolour(image: np.ndarray, steering: float, rng: Generator) -> Sample:
+    """Shuffle and darken the channels, and perhaps grey or invert them: only the road's shape stays true."""
+    mix = GREY if rng.random() < 0.3 else np.eye(3)[rng.permutation(3)] * rng.uniform(0.6, 1.2, 3)
+    return cv2.transform(~image if rng.random() < 0.5 else image, mix * rng.uniform(0.15, 1)), steering
+
+
+def blur(image: np.ndarray, steering: float, rng: Generator) -> Sample:
+    """Now and then, soften the picture as low graphics quality does."""
+    return cv2.GaussianBlur(image, (3, 3), rng.uniform(0.3, 0.9)) if rng.random() < 0.3 else image, steering
+
+
+def noise(image: np.ndarray, steering: float, rng: Generator) -> Sample:
+    start = rng.integers(image.size)
+    grain = _grain(2 * image.size)[start : start + image.size].reshape(image.shape)
+    return cv2.addWeighted(image, 1, grain, 4 * rng.random() ** 2, 0, dtype=cv2.CV_8U), steering
+
+
+@functools.cache
+def _grain(length: int) -> np.ndarray:
+    """Drawn once: fresh noise would cost more than all the other augmentations together."""
+    return np.random.default_rng(0).standard_normal(length, np.float32)
+
+
+AUGMENTATIONS: dict[str, Augmentation] = {
+    "brightness": brightness,
+    "flip": flip,
+    "shift": translation,
+    "shadow": shadow,
+    "patches": patches,
+    "rotate": rotate,
+    "gamma": gamma,
+    "tint": tint,
+    "recolour": recolour,
+    "blur": blur,
+    "noise": noise,
+}
+
+
+def find(name: str | Augmentation) -> Augmentation:
+    if callable(name):
+        return name
+    if own_code.is_named(name):
+        return own_code.function(name)
+    if name not in AUGMENTATIONS:
+        raise UserError(
+            f"There is no augmentation {name!r}. Choose from {', '.join(AUGMENTATIONS)}, or FILE.py:FUNCTION."
+        )
+    return AUGMENTATIONS[name]
+
+
+def apply(chain: Sequence[Augmentation], images: np.ndarray, steering: np.ndarray, rng: Generator) -> Batch:
+    """Pass each sample of a batch through each augmentation."""
+    images, steering = images.copy(), steering.astype(float)
+    for augmentation in chain:
+        name = f"The augmentation {getattr(augmentation, '__name__', augmentation)}"
+        with own_code.blamed(name, own_code.file_of(augmentation)):
+            for i in range(len(images)):
+                result = augmentation(images[i], steering[i], rng)
+                if not (
+                    isinstance(result, tuple | list) and len(result) == 2 and np.shape(result[0]) == images[i].shape
+                ):
+                    raise UserError(f"{name} must return an image of shape {images[i].shape}, and its steering.")
+                image, steering[i] = np.asarray(result[0]), result[1]
+                images[i] = image if image.dtype == np.uint8 else np.clip(image, 0, 255).round()
+        if not np.isfinite(steering).all():
+            raise UserError(f"{name} gave steering that is not a finite number.")
+    return images, steering
 
 
 class Sampler:
-    """Draws a recipe's training batches from rows. Batch `i` depends only on the seed and `i`."""
+    """Draws a recipe's batches from laps. It never changes: batch `i` depends only on the seed and `i`."""
 
-    def __init__(self, rows: pd.DataFrame, recipe: Recipe, seed: int = 0) -> None:
-        self.recipe, self.seed = recipe, seed
-        self.images = rows[CAMERAS].to_numpy(object)
-        self.available = rows[CAMERAS].notna().to_numpy() & (np.arange(len(CAMERAS)) < recipe.cameras)
-        self.paths, self.has_path = car.paths_ahead(rows)
-        self.steering, self.weights = data_utils.labels(rows, recipe)
-        self.swerving = np.zeros(len(rows), bool)
-        if not self.weights.any():
+    def __init__(
+        self,
+        laps: Laps,
+        recipe: Recipe,
+        seed: int = 0,
+        chain: Sequence[str | Augmentation] | None = None,
+        as_road: bool = False,
+        reading: Reading | None = None,
+        cache: frames.Cache | None = None,
+    ) -> None:
+        """`chain` replaces the recipe's augmentations. With `as_road`, labels are the road and not the steering."""
+        self.laps, self.recipe, self.seed = laps, recipe, seed
+        self.chain = [find(name) for name in (recipe.augmentations if chain is None else chain)]
+        self.labels = data_utils.labels(laps, recipe, reading)
+        if not self.labels.weights.any():
             raise UserError(
-                f"{rows['log'].iloc[0]} has no rows that the {recipe.name} recipe trains on. "
-                "Record more, or hold out less with --validation and --test."
+                f"{laps.logs[0]} has no rows that the {recipe.name} recipe can use here. Follow any advice above, "
+                "record more, or hold out less with --validation and --test."
             )
-        frame_bytes = self._decode(self.images[0, 0]).nbytes
-        self._frame = functools.lru_cache(CACHE_BYTES // frame_bytes)(self._decode)
-        self._painted = functools.cache(self._paint)
+        self.source: sources.Source
+        if self.labels.lines:
+            shrink = 2 if recipe.input.halve else 1
+            cache = cache if cache and cache.shrink == shrink else frames.Cache(shrink)
+            self.source = sources.VirtualViews(laps, recipe, self.labels.lines, flip in self.chain, as_road, cache)
+            self.chain = [step for step in self.chain if step is not flip]  # a view mirrors the world itself
+        else:
+            self.source = sources.RecordedAngles(laps, recipe, lambda frame: crop(frame, 0, to=recipe.input)[0])
+        self._chances = np.cumsum(self.labels.weights)
 
-    def _decode(self, path: str) -> np.ndarray:
-        """The part of a frame that is worth keeping: all above the bonnet for views, else the network's input."""
-        spec = self.recipe.input
-        frame = frames.read(path, spec.halve)
-        scale = 2 if spec.halve else 1
-        if self.recipe.views:
-            return frame[: geometry.BONNET_ROW // scale].copy()
-        return cv2.resize(frame[spec.crop[0] // scale : spec.crop[1] // scale], spec.shape[::-1])
-
-    def _frames(self, rows: np.ndarray, cameras: np.ndarray) -> np.ndarray:
-        return np.stack([self._frame(path) for path in self.images[rows, cameras]])
-
-    def _draw_rows(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        weights = self.weights * np.where(self.swerving, SWERVE_WEIGHT, 1)
-        return rng.choice(len(weights), count, p=weights / weights.sum())
-
-    def avoid_swerves(self, predict: Callable[[np.ndarray], np.ndarray]) -> None:
-        """From now on, seldom draw the rows that a partly trained network shows to be swerves."""
-        used = np.flatnonzero(self.weights)
-        asked = used[:: len(used) // MAX_SWERVE_CHECKS + 1]
-        predicted = np.concatenate(
-            [predict(self.plain(part)[0]) for part in np.array_split(asked, len(asked) // 256 + 1)]
-        )
-        errors = np.interp(used, asked, predicted - self.steering[asked])
-        self.swerving[used] = swerves.find(self.steering[used], self.steering[used] + errors)
-
-    def plain(self, rows: np.ndarray) -> Batch:
-        """The rows' centre frames as the network gets them, with nothing added, and their labels."""
-        centre = np.zeros(len(rows), int)
-        images, spec = self._frames(rows, centre), self.recipe.input
-        if self.recipe.views:
-            images = geometry.reproject(
-                images, centre, View(pitch_rad=geometry.RECORDING_PITCH_RAD), spec.crop, spec.shape
-            )
-        return images, self.steering[rows]
+    @property
+    def samples_per_pass(self) -> float:
+        """One for each image of the balanced data."""
+        return float(self.labels.weights @ self.source.cameras.available.sum(axis=1))
 
     def batch(self, index: int) -> Batch:
-        """uint8 images (N, height, width, 3) and their steering (N, 1)."""
-        recipe, rng = self.recipe, np.random.default_rng([self.seed, index])
-        rows = self._draw_rows(recipe.batch_size, rng)
-        effects = list(recipe.augmentations)
-        if recipe.views:
-            painted_count = int(recipe.views.painted * len(rows))
-            parts = [self._views(rows[painted_count:], recipe.views, rng)]
-            if painted_count:
-                pool = PAINTED_BYTES // (painted_count * parts[0][0][0].nbytes) + 1
-                parts.append(flip(*self._painted(index % pool, painted_count), rng))
-            images, steering = (np.concatenate(part) for part in zip(*parts, strict=True))
-            effects = [name for name in effects if name != "flip"]  # the view has mirrored the world
-        else:
-            cameras = np.where(self.available[rows], rng.random((len(rows), 3)), -1).argmax(axis=1)
-            images = self._frames(rows, cameras)
-            steering = self.steering[rows] + recipe.side_correction * np.array([0, 1, -1])[cameras]
-        for name in effects:
-            images, steering = EFFECTS[name](images, steering, rng)
-        return images.astype(np.uint8, copy=False), np.clip(steering, -1, 1).astype(np.float32)[:, None]
-
-    def _paint(self, number: int, count: int) -> Batch:
-        spread, rng = self.recipe.views or Views(), np.random.default_rng([self.seed, number, 1])
-        textures = self._frames(self._draw_rows(count, rng), np.zeros(count, int))
-        return painted.roads(textures, _draw_poses(count, spread, rng), self.recipe.input, spread, rng)
-
-    def _views(self, rows: np.ndarray, spread: Views, rng: np.random.Generator) -> Batch:
-        count, spec = len(rows), self.recipe.input
-        sides = [-1, 1] if "flip" in self.recipe.augmentations else [1]
-        view = _draw_poses(count, spread, rng)._replace(
-            bend_per_m=rng.laplace(0, spread.bend_per_m / 2**0.5, count),
-            mirror=rng.choice(sides, count),
-        )
-        # Any camera in reach, not the nearest: else the warp's artefacts would give the offset away.
-        distance_m = np.abs(view.camera_offset_m()[:, None] - geometry.CAMERA_OFFSETS_M)
-        cost = np.where(distance_m < CAMERA_REACH_M, rng.random((count, 3)), distance_m)
-        cameras = np.where(self.available[rows], cost, np.inf).argmin(axis=1)
-        images = geometry.reproject(self._frames(rows, cameras), cameras, view, spec.crop, spec.shape)
-        return images, geometry.pursuit_steering(self.paths[rows], view, spread.lookahead_m)
+        rng = np.random.default_rng([self.seed, index])
+        rows = np.searchsorted(self._chances, rng.random(self.recipe.batch_size) * self._chances[-1], "right")
+        images, labels = self.source.varied(rows, rng)
+        images, steering = apply(self.chain, images, lines.steering_in(labels), rng)
+        return images, lines.with_steering(labels, steering)
 
 
-def generator(sampler: Sampler, batches: range, workers: int = 1) -> "keras.utils.PyDataset":
-    """The sampler's `batches` for `Model.fit`. Workers are threads: OpenCV and NumPy release Python's lock."""
+def plain_batch(laps: Laps, recipe: Recipe, **sampling: Any) -> Batch | None:
+    """The usable rows' centre frames with nothing added, for validation. `sampling` is as `Sampler` takes it."""
+    if not data_utils.labels(laps, unbalanced := _unbalanced(recipe), sampling.get("reading")).weights.any():
+        return None
+    sampler = Sampler(laps, unbalanced, **sampling)
+    usable = np.flatnonzero(sampler.labels.weights)
+    return sampler.source.plain(usable[:: len(usable) // MAX_VALIDATION_ROWS + 1])
+
+
+def _unbalanced(recipe: Recipe) -> Recipe:
+    return dataclasses.replace(recipe, bins=(), straight_kept=1, augmentations=())
+
+
+def generator(
+    laps: Laps,
+    recipe: str | Recipe = DEFAULT,
+    batch_size: int = 32,
+    augment: bool = True,
+    augmentations: Sequence[str | Augmentation] | None = None,
+    crop: tuple[int, int] | None = None,
+    size: tuple[int, int] | None = None,
+    seed: int = 0,
+) -> "keras.utils.PyDataset":
+    """Batches for `Model.fit`, drawn afresh each epoch: RGB from 0 to 255, and steering (N, 1).
+
+    They are whole frames, unless `crop` gives the rows to keep or `size` a height and width.
+    Without `augment`, each epoch is every centre frame as it is, for validation.
+    """
     from understudy.backend import keras
 
+    recipe = dataclasses.replace(recipes.named(recipe), input=notebook.framing(crop, size), batch_size=batch_size)
+    sampler = Sampler(laps, recipe if augment else _unbalanced(recipe), seed, augmentations)
+    usable = np.flatnonzero(sampler.labels.weights)
+    length = math.ceil((sampler.samples_per_pass if augment else len(usable)) / batch_size)
+
     class Batches(keras.utils.PyDataset):
+        epoch = 0
+
         def __len__(self) -> int:
-            return len(batches)
+            return length
 
         def __getitem__(self, index: int) -> Batch:
-            return sampler.batch(batches[index])
+            if not 0 <= index < length:
+                raise IndexError(index)
+            rows = usable[index * batch_size : (index + 1) * batch_size]
+            images, steering = sampler.batch(self.epoch * length + index) if augment else sampler.source.plain(rows)
+            return images.astype(np.float32), steering
 
-    return Batches(workers=workers)
+        def on_epoch_end(self) -> None:
+            self.epoch += 1
+
+    return Batches()
+
+
+def sheet(sampler: Sampler, recipe: Recipe) -> "Figure":
+    from understudy.reporting import plots
+
+    images, labels = sampler.batch(0)
+    return plots.samples(sampler.laps.rows, recipe, images, lines.steering_in(labels), sampler.seed)
+
+
+def preview(
+    laps: Laps, recipe: str | Recipe = DEFAULT, augmentations: Sequence[str | Augmentation] | None = None, seed: int = 0
+) -> "Figure":
+    """One row's cameras with the crop marked, above samples as the recipe's network gets them."""
+    recipe = recipes.named(recipe)
+    return sheet(Sampler(laps.spread(options.PREVIEW_KM), recipe, seed, augmentations), recipe)
 
 
 @cli.command
 def main(argv: cli.Arguments) -> None:
-    parser = cli.parser(__doc__)
-    add = parser.add_argument
-    add(
-        "recording", nargs="?", type=Path, default=data_utils.DATA_FOLDER, metavar="RECORDING", help="laps to draw from"
-    )
-    add("--recipe", choices=RECIPES, default=DEFAULT.name, help="whose samples to show")
-    add("--seed", type=cli.SEED, default=0, metavar="N", help="another gives other samples")
-    add("--out", type=cli.ending(".png"), default=Path("preview.png"), help="the sheet to write")
+    parser = options.parser(__doc__, list(AUGMENTATIONS))
+    parser.add_argument("--out", type=cli.ending(".png"), default=Path("preview.png"), help="the sheet to write")
     args = parser.parse_args(argv)
+    run, recipe = options.settle(parser, args)
+    recording = data_utils.load(run.recordings or data_utils.DATA_FOLDER, run.leave_out or ())
+    output = files.Output(args.out, recording.files())
 
     from understudy.reporting import plots
 
-    rows = data_utils.load([args.recording]).rows
-    sampler = Sampler(rows, RECIPES[args.recipe], args.seed)
-    complete = rows[rows[CAMERAS].count(axis=1) == rows[CAMERAS].count(axis=1).max()]
-    row = complete.sample(random_state=args.seed).iloc[0]
-    plots.save(plots.samples(row, sampler.recipe, *sampler.batch(0)), args.out)
+    plots.save(preview(recording, recipe, seed=run.seed), output)
     print(f"Wrote {args.out}")
 
 

@@ -1,155 +1,174 @@
-"""Read, clean, bin and split recordings. Run it to inspect one:
+"""Load, clean, bin and split recordings. Run it to inspect one:
 
 python data_utils.py data
 """
 
+import dataclasses
 import logging
 import os
+import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from understudy import car, cli, files, frames, geometry
+from understudy import car, cli, driving_log, files, frames, recipes
 from understudy.cli import UserError
-from understudy.driving_log import CAMERAS, LOG_NAME, PRACTICE_MARK, RANGES, read_log
+from understudy.driving_log import CAMERAS, ONLY_OUR_CAR, RANGES, read_log
+from understudy.geometry import View
 from understudy.recipes import DEFAULT, RECIPES, Recipe
+from understudy.recordings import advice, finding, ranges, timeline
+from understudy.recordings.laps import Laps
+from understudy.road import findings, reader
+from understudy.training import lines
+from understudy.training.lines import Lines
+
+if TYPE_CHECKING:
+    from understudy.reporting.plots import Figure
+
+__all__ = ["Recording", "Split", "load", "plot", "read_log"]
 
 DATA_FOLDER = Path("data")
-IMAGE_FOLDERS = "image_folders.txt"  # beside the logs that --csv writes: where their images are
-LAKE_LAP_KM, PRACTICE_LAP_KM = 1.15, 0.6
-STANDING_MPH = 1.0
-BLOCK_ROWS = 80  # about 100 m: long enough to drive in closed loop
-GUARD_ROWS = 5  # between splits, where the distance is unknown
+BLOCK_M, FEWEST_BLOCKS = 100, 5  # a block is long enough to drive in closed loop
+GUARD_BEFORE_M, GUARD_AFTER_M = car.AHEAD_M[-1], 12  # a label looks that far ahead, and a frame shows that far well
+GOLDEN_RATIO = (5**0.5 - 1) / 2
+MAX_READ_KM = 12  # of a longer recording, a sample says as much about its driver
 
+Paths = str | Path | Sequence[str | Path]
 logger = logging.getLogger(__name__)
 
 
-@dataclass
-class Recording:
-    """The usable rows of one or more logs, in the order driven.
+class Recording(Laps):
+    """The clean rows of one or more logs. `Laps` lists their columns."""
 
-    Beside `read_log`'s columns (the images now as paths), `rows` has `log`, `time_s` (NaN where the
-    name has no time), `moving`, `stretch` (one number per continuous run) and `along_m`.
-    """
-
-    logs: list[Path]
-    rows: pd.DataFrame
-    dropped: Counter[str]  # rows, by reason
-
-    @property
-    def practice(self) -> bool:
-        return all(map(is_practice, self.logs))
-
-
-def is_practice(log: Path) -> bool:
-    return log.with_name(PRACTICE_MARK).exists()
-
-
-def find_logs(path: Path) -> list[Path]:
-    """The logs that a RECORDING argument stands for: a CSV, a recording's folder or a folder of those."""
-    if not path.exists():
-        raise UserError(f"{path} does not exist. Give a folder with {LOG_NAME} and IMG, or the CSV itself.")
-    if not path.is_dir():
-        return [path]
-    inner = [folder for folder in sorted(path.iterdir()) if folder.is_dir() and not folder.name.startswith(".")]
-    logs = [folder / LOG_NAME for folder in [path, *inner] if (folder / LOG_NAME).is_file()]
-    if not logs and (path.resolve().parent / LOG_NAME).is_file():
-        raise UserError(f"{path} holds no {LOG_NAME}. Give the folder above it.")
-    if not logs:
-        raise UserError(f"{path} holds no {LOG_NAME}. Record laps into it in the simulator's training mode.")
-    real = [found for found in logs if not is_practice(found)]
-    if real and real != logs:
-        logger.warning("Left out the practice laps in %s. To mix them with real laps, name their folder too.", path)
-    return real or logs
-
-
-def load(paths: Sequence[Path]) -> Recording:
-    """Read and clean recordings. The files are only ever read."""
-    logs = list({log.resolve(): log for path in paths for log in find_logs(path)}.values())
-    dropped: Counter[str] = Counter()
-    rows = pd.concat([_clean(log, dropped) for log in logs], ignore_index=True)
-    # Copies of a frame (joined logs, flipped files) would land on both sides of a split.
-    copies = rows["center"].duplicated() | (rows.duplicated(["time_s", "speed"]) & rows["time_s"].notna())
-    dropped["copy of another row"] += int(copies.sum())
-    return Recording(logs, _mark_stretches(rows[~copies].reset_index(drop=True)), +dropped)
-
-
-def _clean(log: Path, dropped: Counter[str]) -> pd.DataFrame:
-    """A log's rows that have a whole centre image, in order of time, with paths for names."""
-    rows = read_log(log)
-    dropped["unreadable line or impossible value"] += rows.attrs.pop("skipped")
-    stamps = rows["center"].str.extract(r"(\d{4}(?:_\d\d){5}_\d{3})")[0]
-    times = pd.to_datetime(stamps, format="%Y_%m_%d_%H_%M_%S_%f", errors="coerce")
-    rows = rows.assign(log=str(log), time_s=(times - pd.Timestamp(0)).dt.total_seconds())
-    rows = rows.iloc[np.lexsort((rows["center"].str.len(), rows["time_s"]))] if times.notna().all() else rows
-
-    folders = [log.parent, *(folder for folder in log.parent.iterdir() if folder.name.upper() == "IMG")]
-    if (pointer := log.with_name(IMAGE_FOLDERS)).is_file():
-        folders += filter(Path.is_dir, map(Path, pointer.read_text(encoding="utf-8").splitlines()))
-    found = {entry.name: entry.path for folder in folders for entry in os.scandir(folder)}
-    for camera in CAMERAS:
-        paths = [found.get(name) for name in rows[camera]]
-        faults = [frames.file_fault(path) if path else "missing" for path in paths]
-        rows[camera] = pd.Series(
-            [None if f else path for path, f in zip(paths, faults, strict=True)], rows.index, object
+    def split(self, validation: float = 0.2, test: float = 0.0) -> "Split":
+        """Hold out about these shares, in blocks of road, since neighbouring frames are near copies."""
+        if not (validation >= 0 and test >= 0 and validation + test < 1):
+            raise UserError(f"Cannot hold out {validation} and {test}. Give shares that add up to less than 1.")
+        by_log = self.rows.groupby("log", sort=False)["into_m"]
+        names = pd.concat(_split_log(into_m, validation, test) for _, into_m in by_log)[self.rows.index]
+        # The same picture under another name or time is no more held out than a copy would be.
+        held_out = ~self.rows["picture"].isin(self.rows["picture"][names == "train"])
+        return Split(
+            self.part(names == "train"),
+            self.part((names == "validation") & held_out),
+            self.part((names == "test") & held_out) if test else None,
         )
-        if camera == "center":
-            dropped.update(f"centre image {fault}" for fault in faults if fault)
-            if all(faults):
-                raise UserError(
-                    f"{log} has no usable image: the first is {faults[0]}. "
-                    f"Put the simulator's own frames in {log.parent / 'IMG'}."
-                )
-    return rows[rows["center"].notna()]
 
 
-def _mark_stretches(rows: pd.DataFrame) -> pd.DataFrame:
-    interval_s = rows["time_s"].diff()
-    usual_s = interval_s.groupby(rows["log"]).transform("median")
-    follows = (rows["log"] == rows["log"].shift()) & (interval_s > 0) & (interval_s <= (2.5 * usual_s).clip(0.25, 0.6))
+@dataclass(frozen=True)
+class Split:
+    """Unpacks as `train, validation`, and then `test` if one was asked for."""
 
-    # Speed has no sign. The brake key reverses from a standstill, until the throttle takes over again.
-    gaining = follows & (rows["speed"].diff() > 0)
-    pedal = rows["throttle"] - rows["brake"]
-    reversing = pd.Series(np.nan, rows.index).mask(~follows | (gaining & (pedal > 0)), 0)
-    reversing = reversing.mask(gaining & (pedal < 0) & (rows["speed"].shift() < car.BRAKE_LATCH_MPH), 1).ffill()
-    moving = (rows["speed"] >= STANDING_MPH) & (reversing == 0)
+    train: Recording
+    validation: Recording
+    test: Recording | None = None
 
-    follows &= moving & moving.shift(fill_value=False)
-    step_m = (interval_s * rows["speed"].rolling(2).mean() * car.MPS_PER_MPH).where(follows, 0)
-    return rows.assign(moving=moving, stretch=(~follows).cumsum(), along_m=step_m.cumsum())
+    def __iter__(self) -> Iterator[Recording]:
+        return (part for part in (self.train, self.validation, self.test) if part is not None)
 
 
-def split(rows: pd.DataFrame, validation: float, test: float = 0.0) -> pd.Series:
-    """Name each row "train", "validation", "test" or "guard", by contiguous blocks.
+def load(paths: Paths = DATA_FOLDER, leave_out: Sequence[str] = (), check_sides: bool = False) -> Recording:
+    """Read and clean recordings. The files are only ever read.
 
-    Neighbouring frames are near copies and a label looks some metres ahead, so the rows just before
-    each boundary are a guard that no set uses. The split is the same for every seed.
+    Side images are checked when they are first used, or now with `check_sides`.
     """
-    from sklearn.model_selection import GroupShuffleSplit
+    dropped: Counter[str] = Counter()
+    cleaned: dict[Path, pd.DataFrame] = {}
+    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        logs, faults = finding.find_logs(Path(path).expanduser()), []
+        for log in logs:
+            try:
+                if not any(map(log.samefile, cleaned)):
+                    cleaned[log] = clean(log, dropped, check_sides)
+            except UserError as error:
+                faults.append(error)
+        if len(faults) == len(logs):
+            raise faults[0]
+        for fault in faults:  # a left-over or empty log must not hide the good ones beside it
+            logger.warning("Left out a log. %s", fault)
 
-    count = max(len(rows) // BLOCK_ROWS, min(5, len(rows)))
-    # Blocks hold equally many moving rows, so that a long wait at the start is not the whole of a set.
-    progress = (rows["moving"] + 1e-3).cumsum().to_numpy()
-    blocks = np.minimum(progress / progress[-1] * count, count - 1).astype(int)
-    names = np.full(len(rows), "train", object)
-    for name, share in [("validation", validation), ("test", test)]:
-        free = np.flatnonzero(names == "train")
-        held = min(max(1, round(share * count)), len(set(blocks[free])) - 1)
-        if share and held > 0:
-            _, chosen = next(GroupShuffleSplit(1, test_size=held, random_state=0).split(free, groups=blocks[free]))
-            names[free[chosen]] = name
+    rows = pd.concat(cleaned.values(), ignore_index=True)
+    copies = timeline.copies(rows)  # they would land on both sides of a split
+    dropped["copy of another row"] += int(copies.sum())
+    rows = timeline.mark_stretches(rows[~copies])
+    recording = Recording([log for log in cleaned if (rows["log"] == str(log)).any()], rows, +dropped, rows)
+    return _without(recording, [leave_out] if isinstance(leave_out, str) else leave_out)
 
-    along_m, stretch = rows["along_m"].to_numpy(), rows["stretch"].to_numpy()
-    for boundary in np.flatnonzero(names[1:] != names[:-1]) + 1:
-        stretch_start = np.searchsorted(stretch, stretch[boundary])
-        in_reach = max(np.searchsorted(along_m, along_m[boundary - 1] - car.AHEAD_M[-1]), stretch_start)
-        names[max(0, min(in_reach, boundary - GUARD_ROWS)) : boundary] = "guard"
-    return pd.Series(names, rows.index)
+
+def _without(recording: Recording, spans: Sequence[str]) -> Recording:
+    unwanted = np.any([ranges.within(recording.rows, span) for span in spans], axis=0)
+    if not unwanted.any():
+        return recording
+    if unwanted.all():
+        raise UserError("--leave-out leaves no row. Give a shorter range.")
+    rows = recording.part(~unwanted).rows.reset_index(drop=True)
+    return Recording(recording.logs, rows, recording.dropped + Counter({advice.LEFT_OUT: int(unwanted.sum())}), rows)
+
+
+def _checked(path: object) -> int | str:
+    """A whole image's checksum, or what is wrong with it."""
+    try:
+        data = frames.file_bytes(path) if isinstance(path, str) else None
+        if data is None:
+            return "missing"
+        frames.decode(data, shrink=8)
+    except frames.BadImage as fault:
+        return str(fault)
+    return zlib.crc32(data)
+
+
+def clean(log: Path, dropped: Counter[str], check_sides: bool) -> pd.DataFrame:
+    """A log's rows that have a whole centre image and one meaning, in the order driven, with paths for names."""
+    rows, unreadable = driving_log.parse(log)
+    rows[CAMERAS] = finding.locate_images(rows, log.parent)
+    results = pd.Series(frames.in_threads(_checked, rows["center"]), dtype=object)
+    faults = results.map(lambda result: f"centre image {result}" if isinstance(result, str) else None)
+    angles = rows.groupby("center")["steering"]
+    contradicted = angles.transform("max") - angles.transform("min") > timeline.SAME_STEERING
+    faults[contradicted & faults.isna()] = "image named with two different angles"
+    if faults.notna().all():
+        step = ONLY_OUR_CAR if frames.WRONG_SIZE in faults[0] else f"Put its own frames in {log.parent / 'IMG'}."
+        raise UserError(f"{log} has no usable image (line {rows['line'][0]}: {faults[0]}). {step}")
+    dropped.update(faults.dropna())
+    dropped["unreadable line or impossible value"] += unreadable
+
+    rows = rows.assign(log=str(log), picture=results)[faults.isna()].astype({"picture": "uint32", "center": str})
+    for side in CAMERAS[1:] if check_sides else []:
+        whole = [isinstance(result, int) for result in frames.in_threads(_checked, rows[side])]
+        rows[side] = rows[side].where(whole, None)
+    return timeline.in_order(rows.assign(time_s=timeline.times_s(rows["center"])))
+
+
+def _split_log(into_m: pd.Series, validation: float, test: float) -> pd.Series:
+    """Name each of one log's rows "train", "validation", "test" or "guard".
+
+    A block's lot follows from its place in its own log. So no seed, no other recording and no lap
+    that is added later moves it.
+    """
+    start_m, end_m = into_m.min(), into_m.max()
+    block_m = min(BLOCK_M, (end_m - start_m) / FEWEST_BLOCKS + 1e-6)
+    blocks = (into_m - (start_m if block_m < BLOCK_M else 0)) // block_m
+    # Steps of the golden ratio spread any share evenly. The fourth block, at 0.01, is the first to be held out.
+    lots = ((blocks - 3) * GOLDEN_RATIO + 0.01) % 1
+    names = pd.Series("train", into_m.index)
+    if test:
+        names[lots >= min(1 - test, lots.max())] = "test"
+    if validation:
+        names[lots <= max(validation, lots.min())] = "validation"
+    if not (names == "train").any():
+        return pd.Series("train", into_m.index)
+
+    guard_before_m, guard_after_m = (guard_m * block_m / BLOCK_M for guard_m in (GUARD_BEFORE_M, GUARD_AFTER_M))
+    guard = np.zeros(len(names), bool)
+    for (name, _), block in into_m[names != "train"].groupby([names, blocks]):
+        near = into_m.between(block.min() - guard_before_m, block.max() + guard_after_m)
+        guard |= near & (names != name) & (names != "test")
+    return names.mask(guard, "guard")
 
 
 def steering_bins(steering: np.ndarray, edges: Sequence[float]) -> np.ndarray:
@@ -157,106 +176,58 @@ def steering_bins(steering: np.ndarray, edges: Sequence[float]) -> np.ndarray:
     return len(edges) + (np.sign(steering) * np.digitize(np.abs(steering), sorted(edges), right=True)).astype(int)
 
 
-def balance(steering: np.ndarray, recipe: Recipe) -> np.ndarray:
+def balance(recorded: np.ndarray, labels: np.ndarray, recipe: Recipe) -> np.ndarray:
     """How often each row is drawn in one pass over the data."""
-    weights = np.where(np.abs(steering) <= recipe.straight_below, recipe.straight_kept, 1.0)
+    weights = np.where(np.abs(recorded) <= recipe.straight_below, recipe.straight_kept, 1.0)
     if recipe.bins and weights.any():
-        bins = steering_bins(steering, recipe.bins)
+        bins = steering_bins(labels, recipe.bins)
         totals = np.bincount(bins, weights)
         weights *= weights.sum() / np.count_nonzero(totals) / np.maximum(totals[bins], 1e-9)
     return weights
 
 
-def labels(rows: pd.DataFrame, recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
-    """What a recipe teaches for each row's centre frame, and how often it draws that row."""
-    steering, used = rows["steering"].to_numpy(), np.full(len(rows), rows.get("split", "train") == "train")
-    if recipe.views:
-        steering = geometry.pursuit_steering(car.paths_ahead(rows)[0], geometry.View(), recipe.views.lookahead_m)
-        used &= rows["moving"].to_numpy()
-    weights = np.zeros(len(rows))
-    weights[used] = balance(steering[used], recipe)
-    return steering, weights
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """What a recipe teaches for each row."""
+
+    steering: np.ndarray  # for its centre frame
+    weights: np.ndarray  # how often it is drawn
+    lines: Lines | None = None  # for a recipe with views
 
 
-def typical_speed_mph(rows: pd.DataFrame) -> float:
-    return float(rows["speed"][rows["moving"]].median())
+def labels(laps: Laps, recipe: Recipe, reading: reader.Reading | None = None) -> Labels:
+    recorded = laps.rows["steering"].to_numpy()
+    if not recipe.views or not len(laps):
+        return Labels(recorded, balance(recorded, recorded, recipe))
+    along = lines.of_road(laps, reading or reader.read(laps)) if recipe.views.read_road else lines.of_driver(laps)
+    steering, weights = along.steering(View()), np.zeros(len(laps))
+    weights[along.usable] = balance(recorded[along.usable], steering[along.usable], recipe)
+    return Labels(steering, weights, along)
 
 
-def subset(rows: pd.DataFrame, name: str) -> pd.DataFrame:
-    """The rows of one split, with a new stretch wherever rows were taken out."""
-    chosen = rows["split"] == name
-    breaks = (rows["stretch"].diff() != 0) | ~chosen.shift(fill_value=False)
-    return rows.assign(stretch=breaks.cumsum())[chosen]
+def plot(recording: Recording, recipe: str | Recipe = DEFAULT, reading: reader.Reading | None = None) -> "Figure":
+    """The steering and speed, before and after a recipe's labelling and balancing."""
+    from understudy.reporting import plots
+
+    recipe = recipes.named(recipe)
+    train, *held_out = recording.split(recipe.validation, recipe.test)
+    if reading:
+        train = train.part(train.rows.index.isin(reading.rows.index))
+    taught = labels(train, recipe, reading)
+    return plots.recording(recording, train, taught.steering, taught.weights, held_out, reading)
 
 
-def describe_dropped(recording: Recording) -> str:
-    reasons = "; ".join(f"{count:,} {reason}" for reason, count in recording.dropped.most_common())
-    return f"Kept {len(recording.rows):,} rows and dropped {recording.dropped.total():,}" + (
-        f": {reasons}." if reasons else "."
-    )
-
-
-def describe(recording: Recording) -> list[str]:
-    rows = recording.rows
-    moving, steering = rows[rows["moving"]], rows["steering"]
-    lines = [describe_dropped(recording)]
-    if len(moving) < len(rows):
-        lines.append(
-            f"The car stands or reverses in {len(rows) - len(moving):,} of them, which the default recipe leaves out."
-        )
-    if km := rows["along_m"].iloc[-1] / 1000:
-        stretches = (moving.groupby("stretch").size() > 1).sum()
-        lines.append(
-            f"Continuous stretches: {stretches:,}, with {km:.2f} km at a typical {typical_speed_mph(rows):.0f} mph."
-        )
-    left, right = (steering < 0).mean(), (steering > 0).mean()
-    return [*lines, f"Steering: {left:.0%} left, {right:.0%} right, {(steering == 0).mean():.0%} exactly zero."]
-
-
-def advise(recording: Recording) -> list[str]:
-    """Only what the numbers call for."""
-    rows = recording.rows
-    km, has_path = rows["along_m"].iloc[-1] / 1000, car.paths_ahead(rows)[1][rows["moving"]]
-    lap_km = PRACTICE_LAP_KM if recording.practice else LAKE_LAP_KM
-    sideless = rows[["left", "right"]].isna().any(axis=1).mean()
-    findings = [
-        (
-            0 < km < 0.9 * lap_km,
-            f"{km:.2f} km is less than a lap. Record a whole one, so that the model sees every bend.",
-        ),
-        (
-            sideless > 0.1,
-            f"{sideless:.0%} of rows lack a side image. Copy the whole IMG folder: side views teach recovery.",
-        ),
-        (rows["moving"].mean() < 0.7, "The car stands or reverses in much of the recording. Record while driving."),
-        (not rows["steering"].any(), "The steering is always zero. Record laps in which you steer."),
-        (
-            len(has_path) and has_path.mean() < 0.7,
-            "Many rows have no path ahead, so their labels are noisy. Record longer, and keep the image names.",
-        ),
-        (
-            recording.dropped.total() > 0.1 * len(rows),
-            "Many rows were dropped. Unless you deleted their frames on purpose, copy the recording again.",
-        ),
-    ]
-    return [advice for applies, advice in findings if applies]
-
-
-def write_logs(rows: pd.DataFrame, folder: Path) -> list[Path]:
+def write_logs(recording: Recording, split: Split, folder: Path) -> list[Path]:
     """The cleaned log and each of its splits, with whole paths to the images."""
-    table = rows[[*CAMERAS, *RANGES]].copy()
-    table[CAMERAS] = table[CAMERAS].map(os.path.abspath, na_action="ignore")
-    parts = {"cleaned": table} | {name: table[rows["split"] == name] for name in ("train", "validation", "test")}
     if any(folder.glob("*.csv")):
         raise UserError(f"{folder} holds CSV files already. Give --csv a new folder, so that two splits never mix.")
     folder.mkdir(parents=True, exist_ok=True)
-    image_folders = sorted({os.path.dirname(path) for path in table["center"]})
-    files.write_new(folder / IMAGE_FOLDERS, "\n".join(image_folders).encode())
-    return [
-        files.write_new(folder / f"{name}.csv", part.to_csv(index=False).encode())
-        for name, part in parts.items()
-        if len(part)
-    ]
+    written = []
+    for name, part in zip(("cleaned", "train", "validation", "test"), (recording, *split), strict=False):
+        table = part.rows[[*CAMERAS, *(name for name in RANGES if part.rows[name].notna().all())]].copy()
+        table[CAMERAS] = table[CAMERAS].map(os.path.abspath, na_action="ignore")
+        written += [files.write_new(folder / f"{name}.csv", table.to_csv(index=False).encode())] if len(part) else []
+    return written
 
 
 @cli.command
@@ -264,22 +235,26 @@ def main(argv: cli.Arguments) -> None:
     parser = cli.parser(__doc__)
     add = parser.add_argument
     add("recordings", nargs="*", type=Path, metavar="RECORDING", default=None, help=f"(default: {DATA_FOLDER})")
+    add("--leave-out", action="append", metavar="RANGE", help=ranges.HELP)
     add("--recipe", choices=RECIPES, default=DEFAULT.name, help="whose balancing and split to show")
     add("--out", type=cli.ending(".png"), default=Path("recording.png"), help="the plot to write")
     add("--csv", type=Path, metavar="FOLDER", help="also write the cleaned log and its splits there")
     add("--test", type=cli.bounded(float, 0, 0.4), metavar="SHARE", help="for a test split (default: the recipe's)")
     args = parser.parse_args(argv)
+    recipe = RECIPES[args.recipe]
+    recipe = recipe if args.test is None else dataclasses.replace(recipe, test=args.test)
 
-    recording, recipe = load(args.recordings or [DATA_FOLDER]), RECIPES[args.recipe]
-    print(*describe(recording), *(f"Advice: {advice}" for advice in advise(recording)), sep="\n")
-    rows = recording.rows
-    rows["split"] = split(rows, recipe.validation, recipe.test if args.test is None else args.test)
+    recording = load(args.recordings or DATA_FOLDER, args.leave_out or (), check_sides=True)
+    output = files.Output(args.out, recording.files())
+    print(advice.summary(recording))
+    reading = reader.read(read := recording.spread(MAX_READ_KM))
+    print(*findings.describe(read, reading), findings.judgement(recording, reading), sep="\n")
     if args.csv:
-        print("Wrote", *write_logs(rows, args.csv))
+        print("Wrote", *write_logs(recording, recording.split(recipe.validation, recipe.test), args.csv))
 
     from understudy.reporting import plots
 
-    plots.save(plots.recording(rows, *labels(rows, recipe)), args.out)
+    plots.save(plot(recording, recipe, reading), output)
     print(f"Wrote {args.out}")
 
 

@@ -10,6 +10,7 @@ import logging
 import math
 import sys
 import time
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +18,27 @@ import socketio
 from a2wsgi import WSGIMiddleware
 
 from understudy import cli, frames
+from understudy.model_files import driver
+from understudy.model_files.about import About
+from understudy.model_files.driver import Sight
+from understudy.road import controller
 from understudy.scoring.closed_loop import Policy
-from understudy.serving import live, server, wire
+from understudy.serving import cruise, live, server, wire
 from understudy.serving.cruise import Cruise
 from understudy.serving.recorder import Recorder
 
-DEFAULT_MPH = 20.0
-NUDGE_S = 1.0
+SIMULATOR_PORT = 4567
+NUDGE_S, SETTLE_S = 1.0, 0.25
+MOST_HELD = 200  # telemetry messages; a stall of minutes brings fewer
 STATUS_S = 0.25
 
 log = logging.getLogger(__name__)
+
+
+@dataclass
+class Car:
+    cruise: Cruise = field(default_factory=Cruise)
+    steering: float = 0.0
 
 
 class Pilot:
@@ -34,48 +46,52 @@ class Pilot:
 
     def __init__(self, policy: Policy, status: live.Status, recorder: Recorder | None = None) -> None:
         self.policy, self.status, self.recorder = policy, status, recorder
-        self.cruises: dict[str, Cruise] = {}  # by client, from its first telemetry on
-        self.last_steering: dict[str, float] = {}
+        self.cars: dict[str, Car] = {}  # by client, from its first telemetry on
         self.reported: set[type] = set()
 
     def reply(self, client: str, telemetry: Any) -> tuple[str, dict[str, str]]:
         started_s = time.perf_counter()
-        cruise = self.cruises.setdefault(client, Cruise())
-        self.status.manual = telemetry in (None, {})
-        if self.status.manual:
+        if telemetry in (None, {}):  # the user has taken over, and may leave the car going either way
+            self.cars[client] = Car()
+            self.status.hear(live.MANUAL)
             return wire.MANUAL_REPLY
+        car = self.cars.get(client) or self.cars.setdefault(client, Car())
         try:
-            jpeg, speed_mph, steering = self._look(telemetry)
+            jpeg, speed_mph, sight = self._look(telemetry)
             # The practice simulator runs faster than real time, so it sends its own clock.
             now_s = wire.read_number(telemetry["time"]) if "time" in telemetry else started_s
         except (ValueError, TypeError, KeyError, FloatingPointError) as error:
-            if type(error) not in self.reported:
-                self.reported.add(type(error))
-                cause = f"it has no {error}" if isinstance(error, KeyError) else error
-                log.warning("Bad frame (%s). On such frames the car holds its steering and coasts.", cause)
-            return wire.steer_reply(self.last_steering.get(client, 0.0), 0.0)
+            self._report(error)
+            return wire.steer_reply(car.steering, 0.0)
 
-        throttle = cruise.throttle(self.status.set_mph, speed_mph, steering, now_s)
-        self.last_steering[client] = steering
+        car.steering = min(max(float(sight.steering[0]), -1.0), 1.0)
+        if sight.road:
+            bend_mph = controller.safe_speed_mph(sight.road.path_m[0], speed_mph)
+        else:
+            bend_mph = cruise.bend_speed_mph(car.steering)
+        throttle = car.cruise.throttle(min(self.status.set_mph, bend_mph), speed_mph, now_s)
         if self.recorder:
-            self.recorder.add(jpeg, steering, throttle, speed_mph)
-        self.status.latest = live.Moment(jpeg, steering, throttle, speed_mph, 1000 * (time.perf_counter() - started_s))
-        return wire.steer_reply(steering, throttle)
+            self.recorder.add(jpeg, car.steering, throttle, speed_mph)
+        reply_ms = 1000 * (time.perf_counter() - started_s)
+        self.status.latest = live.Moment(jpeg, sight.road, car.steering, throttle, speed_mph, reply_ms)
+        self.status.hear(live.DRIVING)
+        return wire.steer_reply(car.steering, throttle)
 
-    def _look(self, telemetry: Any) -> tuple[bytes, float, float]:
+    def _look(self, telemetry: Any) -> tuple[bytes, float, Sight]:
         if not isinstance(telemetry, dict):
             raise TypeError("the message is garbled")
-        jpeg, speed_mph = base64.b64decode(telemetry["image"]), wire.read_number(telemetry["speed"])
-        if (fault := frames.fault_in(jpeg)) or (frame := frames.decode(jpeg)) is None:
-            raise ValueError(f"the image is {fault or 'corrupt'}")
-        steering = float(self.policy(frame[None])[0])
-        if not math.isfinite(steering):
+        jpeg, speed_mph = base64.b64decode(telemetry["image"]), abs(wire.read_number(telemetry["speed"]))
+        sight = self.policy.see(frames.decode(jpeg)[None], speed_mph)
+        if not math.isfinite(sight.steering[0]):
             raise FloatingPointError("the model's steering is not a finite number")
-        return jpeg, speed_mph, min(max(steering, -1.0), 1.0)
+        return jpeg, speed_mph, sight
 
-    def forget(self, client: str) -> None:
-        self.cruises.pop(client, None)
-        self.last_steering.pop(client, None)
+    def _report(self, error: Exception) -> None:
+        self.status.hear(live.BAD_FRAMES)
+        if type(error) not in self.reported:
+            self.reported.add(type(error))
+            cause = {KeyError: f"it has no {error}", frames.BadImage: f"the image is {error}"}.get(type(error), error)
+            log.warning("Bad frame (%s). On such frames the car holds its steering and coasts.", cause)
 
 
 def application(pilot: Pilot, page: Any) -> wire.App:
@@ -88,13 +104,31 @@ def application(pilot: Pilot, page: Any) -> wire.App:
         cors_allowed_origins=[],  # `server.own_origin_only` checks them, for the page too
     )
     chores: dict[str, asyncio.Task] = {}
+    held: dict[str, list[Any]] = {}  # the first telemetry of each client that had to be nudged
+
+    async def start_stream(client: str) -> None:
+        """A simulator that connects while it is still loading misses its cue, and waits for any reply.
+
+        One that was only stalled answers every nudge, and would keep that many more messages in flight
+        for good, each adding lag. So the first burst is counted, and its surplus goes unanswered.
+        """
+        await asyncio.sleep(NUDGE_S)
+        nudges = 0
+        while client not in pilot.cars and not held.setdefault(client, []):
+            await sio.emit(*wire.NUDGE, to=client)
+            nudges += 1
+            for _ in range(round(NUDGE_S / SETTLE_S)):
+                await asyncio.sleep(SETTLE_S * (not held[client]))
+        count = 0
+        while count < len(held.get(client, [])) < nudges + wire.USUAL_IN_FLIGHT:
+            count = len(held[client])
+            await asyncio.sleep(SETTLE_S)
+        burst = held.pop(client, [])
+        for data in burst[max(0, min(nudges, len(burst) - wire.USUAL_IN_FLIGHT)) :]:
+            await sio.emit(*pilot.reply(client, data), to=client)
 
     async def attend(client: str) -> None:
-        # A simulator that connects while it is still loading misses its cue, and waits for any reply.
-        await asyncio.sleep(NUDGE_S)
-        while client not in pilot.cruises:
-            await sio.emit(*wire.MANUAL_REPLY, to=client)
-            await asyncio.sleep(NUDGE_S)
+        await start_stream(client)
         while sys.stdout.isatty():
             print(f"{pilot.status.line():72}", end="\r", flush=True)
             await asyncio.sleep(STATUS_S)
@@ -103,55 +137,65 @@ def application(pilot: Pilot, page: Any) -> wire.App:
     async def connect(client: str, *_: Any) -> None:
         chores[client] = asyncio.create_task(attend(client))
         pilot.status.clients = len(chores)
+        pilot.status.hear(live.WAITING)
         print("The simulator is connected.")
 
     @sio.event
     async def telemetry(client: str, data: Any = None, *_: Any) -> None:
-        await sio.emit(*pilot.reply(client, data), to=client)
+        if client in held:
+            held[client] = [*held[client][-MOST_HELD:], data]
+        else:
+            await sio.emit(*pilot.reply(client, data), to=client)
 
     @sio.event
     async def disconnect(client: str, *_: Any) -> None:
         chores.pop(client).cancel()
-        pilot.forget(client)
+        held.pop(client, None)
+        pilot.cars.pop(client, None)
         pilot.status.clients = len(chores)
         print(f"{'The simulator has left. It can connect again at any time.':72}")
 
     return wire.for_simulator(socketio.ASGIApp(sio, WSGIMiddleware(page, workers=2)))
 
 
+def default_model() -> Path:
+    if Path("model.h5").exists():
+        return Path("model.h5")
+    print("There is no model.h5 here, so the shipped model drives. It was trained on the lake track.")
+    # Beside this script in a clone, and among the data files where it is installed.
+    clone, installed = Path(__file__).parent / "models", Path(sys.prefix, "share", "understudy")
+    return clone / "lake.h5" if (clone / "lake.h5").exists() else installed / "lake.h5"
+
+
 @cli.command
 def main(argv: cli.Arguments) -> None:
     parser = cli.parser(__doc__)
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL")
+    add("model", nargs="?", type=Path, metavar="MODEL", help="(default: model.h5, or else the shipped lake.h5)")
     add("image_folder", nargs="?", type=Path, metavar="IMAGE_FOLDER", help="add the run's frames and controls to it")
-    speed_help = f"(default: {DEFAULT_MPH:g}, or the training recording's typical speed if that was lower)"
+    speed_help = f"(default: {controller.USUAL_MPH:g}, or the training recording's typical speed if that was lower)"
     add("--speed", type=cli.bounded(float, 0, live.MAX_MPH), metavar="MPH", help=speed_help)
-    add("--port", type=cli.PORT, default=4567, help="the simulator knows no other")
+    add("--port", type=cli.PORT, default=SIMULATOR_PORT, help="the simulator knows no other")
     add("--host", default="127.0.0.1", help="any other address lets other machines drive and watch")
     args = parser.parse_args(argv)
 
-    server.listen(args.host, args.port).close()  # find a busy port before the wait for Keras
-    from understudy import backend
-    from understudy.model_files import model_file
-
-    backend.use_one_thread()
-    driver = model_file.load(args.model)
-    driver.steer(model_file.probe_frames()[:1])  # the first call of each size is slow
-    usual_mph = min(DEFAULT_MPH, driver.about.get("typical_speed_mph", DEFAULT_MPH))
-    status = live.Status(set_mph=usual_mph if args.speed is None else args.speed)
-    if driver.about.get("practice_only"):
-        print(
-            f"{args.model} was trained on practice laps only. For the Udacity simulator, train on laps recorded in it."
-        )
+    server.listen(args.host, args.port).close()  # find a busy port before any wait for Keras
+    pilot_model = driver.load(path := args.model or default_model())
+    about = pilot_model.about or About()
+    usual_mph = min(controller.USUAL_MPH, about.typical_speed_mph or math.inf)
+    status = live.Status(usual_mph if args.speed is None else args.speed, path.name)
+    if about.practice_only:
+        print(f"{path} was trained on practice laps only. For the Udacity simulator, train on laps recorded in it.")
 
     listener = server.listen(args.host, args.port)
     recorder = Recorder(args.image_folder) if args.image_folder else None
     try:
-        app = application(Pilot(driver.steer, status, recorder), live.page(status, driver.model))
+        app = application(Pilot(pilot_model, status, recorder), live.page(status, pilot_model))
         address = f"[{args.host}]" if ":" in args.host else args.host
-        print(f"Driving {args.model} at {status.set_mph:.0f} mph. Watch at http://{address}:{args.port}. Ctrl-C stops.")
-        practice = f"{cli.command_for('simulator')} drive" + (f" --port {args.port}" if args.port != 4567 else "")
+        print(f"Driving {path} at {status.set_mph:.0f} mph. Watch at http://{address}:{args.port}. Ctrl-C stops.")
+        practice = f"{cli.command_for('simulator')} drive" + (
+            f" --port {args.port}" if args.port != SIMULATOR_PORT else ""
+        )
         print(f"Waiting: start the simulator, pick a track and click AUTONOMOUS MODE, or run `{practice}`.")
         server.serve(server.own_origin_only(app, args.host), listener)
     finally:

@@ -1,309 +1,263 @@
-"""Train a steering network on recorded laps, then let it drive stretches that it has not seen.
+"""Train a steering network on recorded laps, and say whether it is ready to drive.
 
 python model.py
-python model.py laps more-laps --recipe pilotnet --out pilotnet.h5
+python model.py laps more-laps --recipe nvidia --out nvidia.h5
+python model.py laps --network mine.py:network --augmentations flip,brightness,mine.py:fog
 """
 
-import argparse
 import dataclasses
-import json
 import math
-import os
 import sys
-import tempfile
 import threading
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import pandas as pd
-from tqdm import tqdm
-
 import augment
 import data_utils
-import score
-from data_utils import Recording
-from understudy import cli, files
-from understudy.cli import UserError
-from understudy.driving_log import LOG_NAME
+from understudy import cli, files, notebook, own_code
+from understudy.model_files.about import About
 from understudy.recipes import Recipe
-from understudy.scoring import closed_loop
-from understudy.training import options as train_options
-from understudy.training import run_folder
+from understudy.recordings import advice
+from understudy.road import shape
+from understudy.training import options, run_folder
+from understudy.training.lesson import Lesson
 
 if TYPE_CHECKING:
-    import keras
+    from keras import Model
 
-    from understudy.model_files.model_file import Driver
-    from understudy.training.trainer import Epoch, Trainer
+    from understudy.reporting.plots import Figure
+    from understudy.training.start import Start
+    from understudy.training.trainer import Training
 
-PRACTICE_FOLDER = Path("practice/first-run")
-THIS_MODEL = "this model"
-SAMPLED_TIMES = 50  # of frames, by which score.py knows a model's training laps again
-MIN_ROWS = 20
-MAX_HELD_OUT_ROWS = 1_000  # to check on; more would only cost time
+Shape = tuple[int, int, int]  # height, width, channels
 MAX_EPOCH_BUDGET = 400_000  # samples, where a recipe counts in epochs: under 15 minutes on two cores
-MAX_WORKERS = 8  # threads that make batches
-ATTEMPTS = 3
-CLEAR_LEAD = 2  # interventions; a lead of one on a few stretches is luck
-RIVALS = 2  # earlier epochs that get a test drive beside the last
+SMALL_NETWORKS = "road", "compact"  # a GPU's half precision gains them nothing
 
 
-def practice_laps() -> Path:
-    """Laps for a first run. They lie outside `data/`, so that no later training picks them up."""
+# The networks. Each imports Keras for itself, so that --help need not wait for it.
+
+
+def pilotnet(input_shape: Shape, dropout: float = 0.0) -> "Model":
+    """NVIDIA's network: Bojarski et al. 2016, "End to End Learning for Self-Driving Cars"."""
+    from understudy.backend import keras, layers
+
+    return keras.Sequential([
+        keras.Input(input_shape),                            # 66 x 200 x 3
+        layers.Conv2D(24, 5, strides=2, activation="relu"),  # 31 x 98
+        layers.Conv2D(36, 5, strides=2, activation="relu"),  # 14 x 47
+        layers.Conv2D(48, 5, strides=2, activation="relu"),  # 5 x 22
+        layers.Conv2D(64, 3, activation="relu"),             # 3 x 20
+        layers.Conv2D(64, 3, activation="relu"),             # 1 x 18
+        layers.Flatten(),
+        layers.Dropout(dropout),
+        layers.Dense(100, activation="relu"),
+        layers.Dense(50, activation="relu"),
+        layers.Dense(10, activation="relu"),
+        layers.Dense(1),
+    ])  # fmt: skip
+
+
+def road(input_shape: Shape, dropout: float = 0.0) -> "Model":
+    """The default. Like NVIDIA's later PilotNet (arXiv 2010.08776), it gives the road and a path along it."""
+    from understudy.backend import keras, layers
+
+    return keras.Sequential([
+        keras.Input(input_shape),                                                      # 48 x 96 x 3
+        layers.Conv2D(32, (4, 6), strides=(2, 3), padding="same", activation="relu"),  # 24 x 32
+        layers.Conv2D(48, 3, strides=2, padding="same", activation="relu"),            # 12 x 16
+        layers.Conv2D(96, 3, strides=2, padding="same", activation="relu"),            # 6 x 8
+        layers.Conv2D(96, 3, padding="same", activation="relu"),                       # 6 x 8
+        layers.Conv2D(96, 3, strides=2, padding="same", activation="relu"),            # 3 x 4
+        layers.Flatten(),
+        layers.Dropout(dropout),
+        layers.Dense(192, activation="relu"),
+        layers.Dense(96, activation="relu"),
+        layers.Dense(shape.OUTPUTS, name=shape.LAYER_NAME),
+    ])  # fmt: skip
+
+
+def compact(input_shape: Shape, dropout: float = 0.0) -> "Model":
+    """PilotNet's shape at a tenth of its arithmetic."""
+    from understudy.backend import keras, layers
+
+    return keras.Sequential([
+        keras.Input(input_shape),                                            # 32 x 96 x 3
+        layers.Conv2D(32, 8, strides=4, padding="same", activation="relu"),  # 8 x 24
+        layers.Conv2D(48, 3, strides=2, padding="same", activation="relu"),  # 4 x 12
+        layers.Conv2D(48, 3, activation="relu"),                             # 2 x 10
+        layers.Flatten(),
+        layers.Dropout(dropout),
+        layers.Dense(64, activation="relu"),
+        layers.Dense(32, activation="relu"),
+        layers.Dense(1),
+    ])  # fmt: skip
+
+
+def colour_space(input_shape: Shape, dropout: float = 0.0) -> "Model":
+    """Learns its own colour space with three 1x1 filters."""
+    from understudy.backend import keras, layers
+
+    return keras.Sequential([
+        keras.Input(input_shape),  # 64 x 64 x 3
+        layers.Conv2D(3, 1),
+        layers.Conv2D(32, 3),
+        layers.MaxPooling2D(),     # 31 x 31
+        layers.Activation("elu"),
+        layers.Conv2D(64, 3),
+        layers.MaxPooling2D(),     # 14 x 14
+        layers.Activation("elu"),
+        layers.Conv2D(128, 3),
+        layers.MaxPooling2D(),     # 6 x 6
+        layers.Activation("elu"),
+        layers.Flatten(),
+        layers.Dropout(dropout),
+        layers.Dense(512, activation="elu"),
+        layers.Dense(64, activation="elu"),
+        layers.Dense(16, activation="elu"),
+        layers.Dense(1),
+    ])  # fmt: skip
+
+
+def comma(input_shape: Shape, dropout: float = 0.0) -> "Model":
+    """comma.ai's steering network with each convolution doubled."""
+    from understudy.backend import keras, layers
+
+    return keras.Sequential([
+        keras.Input(input_shape),                         # 64 x 128 x 3
+        layers.Conv2D(16, 8, strides=4, padding="same"),  # 16 x 32
+        layers.Conv2D(16, 8, padding="same", activation="elu"),
+        layers.Conv2D(32, 5, strides=2, padding="same"),  # 8 x 16
+        layers.Conv2D(32, 5, padding="same", activation="elu"),
+        layers.Conv2D(64, 5, strides=2, padding="same"),  # 4 x 8
+        layers.Conv2D(64, 5, padding="same"),
+        layers.Flatten(),
+        layers.Dropout(dropout),
+        layers.Activation("elu"),
+        layers.Dense(64),
+        layers.Dense(64),
+        layers.Dense(8),
+        layers.Dropout(dropout),
+        layers.Activation("elu"),
+        layers.Dense(1),
+    ])  # fmt: skip
+
+
+NETWORKS = {"pilotnet": pilotnet, "road": road, "compact": compact, "colour-space": colour_space, "comma": comma}
+
+
+# Compile, train and save.
+
+
+def compiled(start: "Start", optimizer: str, learning_rate: float, steps: int, precision: str) -> "Model":
+    from understudy import backend
+    from understudy.training import losses, optimizers
+
+    network = optimizers.in_precision(precision, start.build)
+    descent = optimizers.OPTIMIZERS[optimizer](learning_rate, steps)
+    if precision == "mixed_float16":
+        descent = backend.keras.optimizers.LossScaleOptimizer(descent)
+    network.compile(descent, losses.road if start.gives_road else "mse", jit_compile=backend.COMPILES)
+    return network
+
+
+def train(
+    start: "Start", lesson: Lesson, run: options.Run, stop: threading.Event
+) -> tuple["Training", augment.Sampler]:
+    """On the GPU, if there is one."""
+    from understudy import backend
+    from understudy.training import trainer
+
+    recipe = dataclasses.replace(lesson.recipe, input=start.framing)
+    sampling: dict[str, Any] = {"as_road": start.gives_road, "reading": lesson.reading, "cache": lesson.cache}
+    sampler = augment.Sampler(lesson.train, recipe, run.seed, **sampling)
+    validation = augment.plain_batch(lesson.validation, recipe, **sampling)
+    samples = recipe.samples or min(recipe.epochs * sampler.samples_per_pass, MAX_EPOCH_BUDGET)
+    steps = math.ceil(samples / recipe.batch_size)
+
+    gpu = backend.gpu_name()
+    precision = run.precision or ("mixed_float16" if gpu and recipe.network not in SMALL_NETWORKS else "float32")
+    print(
+        f"Training the {recipe.name} recipe on {f'the GPU ({gpu})' if gpu else 'the CPU'} with {backend.BACKEND}: "
+        f"{steps * recipe.batch_size:,} samples, starting from {lesson.describe_start(start.origin)}."
+    )
+
+    def attempt(rate_share: float) -> "Model":
+        return compiled(start, recipe.optimizer, rate_share * recipe.learning_rate, steps, precision)
+
+    plan = trainer.Plan(sampler.batch, steps, recipe.epochs, validation, run.patience, run.seed)
+    return trainer.fit(attempt, plan, stop), sampler
+
+
+def save(net: "Model", path: str | Path = "model.h5", crop: notebook.Pair = None, size: notebook.Pair = None) -> Path:
+    """Write your own Keras model so that `drive.py` can run it. A file that is there is kept as `replaced-NAME`.
+
+    If its generator cropped or resized, the same steps are put in front. Where several generators
+    made pictures of its size, give the `crop` and `size` of the right one.
+    """
+    from understudy.model_files import export
+
+    if Path(path).suffix not in export.ENDINGS:
+        raise cli.UserError(f"{path} must end in one of {' '.join(export.ENDINGS)}.")
+    return export.write(notebook.on_frames(net, crop, size), Path(path), About(), [])[0]
+
+
+def _recordings(run: options.Run) -> list[Path]:
+    # Anything in data/ but our own README may be a broken recording, and is never passed over for practice.
+    held = (path.name for path in data_utils.DATA_FOLDER.glob("*") if not path.name.startswith("."))
+    if run.recordings or set(held) - {"README.md", "desktop.ini", "Thumbs.db"}:
+        return run.recordings or [data_utils.DATA_FOLDER]
     import simulator
 
     print(
         "There is no recording in data/, so this run trains on PRACTICE laps from the built-in simulator.\n"
         "For real ones, record into data/ in the Udacity simulator's training mode, and run this again."
     )
-    if not (PRACTICE_FOLDER / LOG_NAME).exists():
-        PRACTICE_FOLDER.parent.mkdir(exist_ok=True)
-        # Recorded aside, so that an interrupted run does not leave half a lap for the next.
-        with tempfile.TemporaryDirectory(prefix=".draft-", dir=PRACTICE_FOLDER.parent) as draft:
-            for reverse in (False, True):
-                simulator.record(Path(draft, "laps"), simulator.Course(reverse=reverse, seed=reverse))
-            if not PRACTICE_FOLDER.exists():
-                Path(draft, "laps").rename(PRACTICE_FOLDER)
-    return PRACTICE_FOLDER
+    return [simulator.first_laps()]
 
 
-def load_data(paths: list[Path], recipe: Recipe) -> Recording:
-    # Anything in data/ but our own README may be a broken recording, and is never passed over for practice.
-    held = (path for path in data_utils.DATA_FOLDER.glob("*") if not path.name.startswith("."))
-    if not paths and all(path.name in ("README.md", "desktop.ini", "Thumbs.db") for path in held):
-        paths = [practice_laps()]
-    recording = data_utils.load(paths or [data_utils.DATA_FOLDER])
-    print(*data_utils.describe(recording), *(f"Advice: {line}" for line in data_utils.advise(recording)), sep="\n")
-    rows, names = recording.rows, ", ".join(map(str, recording.logs))
-    if (moving := rows["moving"].sum()) < MIN_ROWS:
-        raise UserError(
-            f"{names}: the car moves in only {moving} rows. Record at least a few seconds, and better a lap."
-        )
-    if not rows["steering"][rows["moving"]].any():
-        raise UserError(f"{names}: the steering is always zero, so there is nothing to learn. Record laps with bends.")
-    rows["split"] = data_utils.split(rows, recipe.validation, recipe.test)
-    return recording
+def _lesson(run: options.Run, recipe: Recipe) -> Lesson:
+    recording = data_utils.load(_recordings(run), run.leave_out or ())
+    print(advice.summary(recording))
+    return Lesson.of(recording, recording.split(recipe.validation, recipe.test), recipe, run.resume)
 
 
-def fit(sampler: augment.Sampler, rows: pd.DataFrame, args: argparse.Namespace, stop: threading.Event) -> "Trainer":
-    """Train, starting again from other weights and a lower rate if an attempt diverges or collapses."""
-    from understudy import backend
-    from understudy.model_files import model_file
-    from understudy.training import trainer as training
+def _figures(lesson: Lesson, sampler: augment.Sampler) -> dict[str, "Figure"]:
+    from understudy.reporting import plots
 
-    recipe, gpu = sampler.recipe, backend.gpu_name()
-    per_epoch = sampler.weights @ sampler.available.sum(axis=1)
-    steps = math.ceil((recipe.samples or min(recipe.epochs * per_epoch, MAX_EPOCH_BUDGET)) / recipe.batch_size)
-    epochs = [range(part[0], part[-1] + 1) for part in np.array_split(np.arange(steps), min(recipe.epochs, steps))]
-    precision = args.precision or ("mixed_float16" if gpu and recipe.network != "compact" else "float32")
-    workers = min(os.cpu_count() or 1, MAX_WORKERS)
-    held_out = np.flatnonzero((rows["split"] == "validation") & rows["moving"])
-    validation = sampler.plain(held_out[:: math.ceil(len(held_out) / MAX_HELD_OUT_ROWS)]) if len(held_out) else None
-    varied = sampler.plain(np.linspace(0, len(rows) - 1, 16).astype(int))[0]
-    earlier = model_file.load(args.resume) if args.resume else None
-    device = f"the GPU ({gpu})" if gpu else "the CPU"
-    print(
-        f"Training the {recipe.name} recipe on {device} with {backend.BACKEND}: {steps * recipe.batch_size:,} samples."
-    )
-
-    form = "{percentage:3.0f}%|{bar:30}| {remaining} left{postfix}"
-    pause_s = 0.1 if sys.stderr.isatty() else 10  # a log file needs few updates
-    with tqdm(total=steps, bar_format=form, leave=False, mininterval=pause_s, delay=pause_s) as bar:
-
-        def on_batch(loss: float) -> bool:
-            bar.set_postfix_str(f"loss {loss:.4f}", refresh=False)
-            bar.update()
-            return stop.is_set()
-
-        for attempt in range(ATTEMPTS):
-            calmer = dataclasses.replace(recipe, learning_rate=recipe.learning_rate / 3**attempt)
-            trainer = training.Trainer(calmer, steps, args.seed + 1000 * attempt, precision, on_batch)
-            if earlier:
-                _continue_from(earlier, trainer.network, recipe, args.resume)
-            try:
-                for batches in epochs:
-                    trainer.run_epoch(augment.generator(sampler, batches, workers), validation, varied)
-                    if recipe.views and len(trainer.epochs) == max(1, len(epochs) // 5):
-                        sampler.avoid_swerves(trainer.predict)
-                    stale = len(trainer.epochs) - min(trainer.epochs, key=lambda epoch: epoch.val_loss).epoch
-                    if stop.is_set() or (validation and stale >= (args.patience or math.inf)):
-                        break
-                return trainer
-            except training.Failed as failure:
-                if stop.is_set() and trainer.epochs:
-                    return trainer
-                if stop.is_set():
-                    raise KeyboardInterrupt from failure
-                cause = failure
-                bar.reset()
-                if attempt + 1 < ATTEMPTS:
-                    bar.write(f"Training {cause}. Starting again with other weights and a lower learning rate.")
-    raise UserError(
-        f"Training {cause}, at each of {ATTEMPTS} attempts. Nothing was saved. Try a lower --learning-rate."
-    )
-
-
-def _continue_from(earlier: "Driver", network: "keras.Model", recipe: Recipe, path: Path) -> None:
-    same_input = json.dumps(earlier.about.get("recipe", {}).get("input")) == json.dumps(
-        dataclasses.asdict(recipe.input)
-    )
-    if not same_input or [weight.shape for weight in earlier.model.weights] != [w.shape for w in network.weights]:
-        made_by = earlier.about.get("command", "another program")
-        raise UserError(f"{path} has another network or input than this run. Give the options that made it: {made_by}")
-    network.set_weights(earlier.model.get_weights())
-
-
-def provenance(recording: Recording, recipe: Recipe, args: argparse.Namespace, argv: list[str]) -> dict[str, Any]:
-    """What a model file and its run folder record about their making."""
-    return {
-        "command": " ".join([cli.command_for("model"), *map(cli.quoted, argv)]),
-        "recipe": dataclasses.asdict(recipe),
-        "seed": args.seed,
-        "data": [
-            {
-                "name": Path(str(path)).resolve().parent.name,
-                "rows": len(rows),
-                "times_s": rows["time_s"].dropna().iloc[:: len(rows) // SAMPLED_TIMES + 1].tolist(),
-            }
-            for path, rows in recording.rows.groupby("log", sort=False)
-        ],
-        "typical_speed_mph": round(data_utils.typical_speed_mph(recording.rows), 1),
-        "practice_only": recording.practice,
-    }
-
-
-class Trial:
-    """A model's closed-loop drive on held-out rows, beside a car that never steers."""
-
-    def __init__(self, policy: closed_loop.Policy, rows: pd.DataFrame) -> None:
-        self.rows = rows
-        self.trace = closed_loop.drive(policy, rows) if len(closed_loop.drivable(rows)) else None
-        self.scores, self.interventions = {}, 0
-        if self.trace is not None:
-            traces = {THIS_MODEL: self.trace, score.BASELINE: closed_loop.drive(None, rows)}
-            self.scores = {name: closed_loop.summarise(trace) for name, trace in traces.items()}
-            self.interventions = self.scores[THIS_MODEL]["interventions"]
-
-    def verdict(self) -> str:
-        if not self.scores:
-            return "No continuous stretch was held out, so there is no closed-loop score. Score it on other laps."
-        count, baseline = self.interventions, self.scores[score.BASELINE]["interventions"]
-        distance = f"{1000 * self.scores[THIS_MODEL]['km']:,.0f} m of held-out road"
-        floor = f"A car that never steers needs {baseline}" + ("." if baseline else ", so this says little.")
-        if count:
-            return f"The model needed {count} intervention{'s' * (count > 1)} in {distance}. {floor}"
-        return f"The model drove all {distance} with no intervention. {floor}"
-
-
-def choose(
-    trainer: "Trainer", model: "keras.Model", policy: closed_loop.Policy, rows: pd.DataFrame
-) -> tuple["Epoch", Trial]:
-    """Give `model` the favourite epoch's weights, unless another with a low validation loss drives clearly better.
-
-    The favourite is the last epoch or, if training was cut short, the one with the lowest validation loss.
-    """
-
-    def test_drive(epoch: "Epoch") -> Trial:
-        model.set_weights(epoch.weights)
-        return Trial(policy, rows)
-
-    by_loss = sorted(trainer.epochs, key=lambda epoch: (np.nan_to_num(epoch.val_loss), -epoch.epoch))
-    best = trainer.epochs[-1] if trainer.finished else by_loss[0]
-    trial = test_drive(best)
-    for epoch in [epoch for epoch in by_loss if epoch is not best][:RIVALS]:
-        to_beat = trial.interventions - CLEAR_LEAD
-        if to_beat >= 0 and (rival := test_drive(epoch)).interventions <= to_beat:
-            best, trial = epoch, rival
-    model.set_weights(best.weights)
-    return best, trial
-
-
-def write_report(
-    folder: Path, driver: "Driver", recording: Recording, sampler: augment.Sampler, trainer: "Trainer", trial: Trial
-) -> Path:
-    from understudy.reporting import plots, report
-
-    rows = recording.rows
-    shown = trial.rows if len(trial.rows) else rows[rows["moving"]][:300]
-    figures = {
-        "data": plots.recording(rows, sampler.steering, sampler.weights),
-        "samples": plots.samples(shown.iloc[len(shown) // 2], sampler.recipe, *sampler.batch(0)),
-        "loss": plots.losses(trainer.history(), np.array(trainer.batch_losses)),
-        "steering": plots.predictions(shown, score.predict(driver.steer, shown["center"])),
-        "attention": report.attention_figure(driver.model, shown),
-    }
-    if trial.trace is not None:
-        figures["drift"] = plots.drift(trial.trace)
-        if trial.trace["intervened"].any():
-            figures["interventions"] = report.interventions_figure(trial.trace)
-    return report.write(
-        folder,
-        driver.model,
-        figures,
-        about=driver.about,
-        verdict=trial.verdict(),
-        scores={name: score.cells(result) for name, result in trial.scores.items()},
-        checked="held-out rows" if len(trial.rows) else "training rows",
-        facts=data_utils.describe(recording),
-        advice=data_utils.advise(recording),
-    )
+    taught, held_out = sampler.labels, [lesson.validation, lesson.held_out]
+    data = plots.recording(lesson.recording, lesson.train, taught.steering, taught.weights, held_out, lesson.reading)
+    return {"data": data, "samples": augment.sheet(sampler, lesson.recipe)}
 
 
 @cli.command
 def main(argv: cli.Arguments) -> None:
-    args, recipe = train_options.parse(__doc__, argv)
+    parser = options.parser(__doc__, list(augment.AUGMENTATIONS))
+    parser.add_argument(
+        "--out", type=cli.ending(".h5"), default=Path("model.h5"), help="an earlier one is kept in models/"
+    )
+    args = parser.parse_args(argv)
+    run, recipe = options.settle(parser, args)
     for folder in (args.out.parent, run_folder.MODELS_FOLDER):
         files.check_writable(folder)
-    recording = load_data(args.recordings, recipe)
-    rows, sampler = recording.rows, augment.Sampler(recording.rows, recipe, args.seed)
-    if recipe.views and (pathless := (~sampler.has_path & (sampler.weights > 0)).sum()):
-        print(f"{pathless:,} training rows have no usable path ahead, so their labels come from the recorded angle.")
-    validation, test = (
-        data_utils.subset(rows, name).query("moving")[:MAX_HELD_OUT_ROWS] for name in ("validation", "test")
-    )
+    lesson = _lesson(run, recipe)
 
-    from understudy import backend, networks
-    from understudy.model_files import model_file
-    from understudy.training import trainer as training
+    from understudy.training import outcome, start, trainer
 
-    with training.deferred_interrupt() as stop:
+    if run.resume:
+        first = start.resumed(run.resume, recipe)
+    else:
+        first = start.fresh(NETWORKS.get(recipe.network) or own_code.function(recipe.network), recipe)
+    print(*lesson.findings(), sep="\n")
+    first = start.in_lane(first, lesson.lane)
+
+    with trainer.deferred_interrupt() as stop:
         started_s = time.perf_counter()
-        trainer = fit(sampler, rows, args, stop)
-        training_s = time.perf_counter() - started_s
-        if stop.is_set():
-            print("Stopped early. Keeping the best model so far.")
-        if sampler.swerving.any():
-            print(f"{sampler.swerving.sum():,} rows look like swerves on purpose, and were seldom trained on.")
-        model = networks.build(recipe)[0]
-        policy = backend.predictor(model)
-        about = provenance(recording, recipe, args, sys.argv[1:] if argv is None else list(argv))
-        chosen, trial = choose(trainer, model, policy, validation)
-        about["epoch"] = chosen.epoch
-        folder = run_folder.create(recipe.name)
-        model_file.save(model, folder / run_folder.MODEL_NAME, about)
-        barely_begun = stop.is_set() and len(trainer.epochs) == 1
-        out = folder / run_folder.MODEL_NAME if barely_begun and args.out.exists() else args.out
-        earlier = run_folder.publish(folder, out) if out == args.out else None
-
-    trial = Trial(policy, test) if len(test) else trial
-    settings = about | {
-        "weights": sum(math.prod(weight.shape) for weight in model.trainable_weights),
-        "training_s": round(training_s, 1),
-        "validation_rmse": score.open_loop_errors(policy, validation, ["center"])["center"],
-        "held_out": trial.scores.get(THIS_MODEL),
-    }
-    run_folder.write_records(folder, settings, trainer.history())
-    page = write_report(folder, model_file.Driver(model, settings, policy), recording, sampler, trainer, trial)
-    for epoch in trainer.epochs if args.keep_epochs else []:
-        model.set_weights(epoch.weights)
-        model_file.save(model, folder / f"epoch-{epoch.epoch:02}.h5", about | {"epoch": epoch.epoch})
-
-    print(f"Trained in {training_s:.0f} s, and kept epoch {about['epoch']} of {len(trainer.epochs)}.")
-    print(f"\n{trial.verdict()}\n")
-    print(f"Model:  {out}" + (f" (the one before is {earlier})" if earlier else ""))
-    print(f"Report: {page}\nNext:   {cli.command_for('drive')} {cli.quoted(out)}")
+        training, sampler = train(first, lesson, run, stop)
+        command = " ".join([cli.command_for("model"), *map(cli.quoted, sys.argv[1:] if argv is None else argv)])
+        result = outcome.keep(training, first, lesson, run, command, time.perf_counter() - started_s)
+        out = outcome.publish(result, args.out, stop.is_set())
+    outcome.conclude(result, out, lambda: _figures(lesson, sampler))
 
 
 if __name__ == "__main__":

@@ -1,121 +1,145 @@
 """Score models in closed loop: each steers a virtual car through a recording.
 
 python score.py model.h5 --data data/other-laps
+python score.py model.h5 other.h5 --data lake --data jungle
 """
 
+import contextlib
 import json
 import logging
 import math
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 import data_utils
-from understudy import car, cli, frames, geometry, recipes
-from understudy.driving_log import CAMERAS
-from understudy.scoring import closed_loop
-from understudy.scoring.closed_loop import Conditions, Policy
+from understudy import cli, files, notebook
+from understudy.model_files import driver
+from understudy.recordings import advice, ranges
+from understudy.recordings.laps import Laps
+from understudy.road import reader
+from understudy.scoring import closed_loop, scores, verdict
+from understudy.scoring.closed_loop import Conditions
+from understudy.scoring.scores import BASELINE, COLUMNS, Place, Score
 
-BASELINE = "never steers"
-OPEN_LOOP_ROWS = 2_000  # evenly spread; more would not move the errors
+if TYPE_CHECKING:
+    import keras
+
+    from understudy.reporting.plots import Figure
+
 LISTED_PLACES = 12
-COLUMNS = {  # key: (title, format)
-    "km": ("km", "{:.2f}"),
-    "interventions": ("interventions", "{}"),
-    "autonomy": ("autonomy", "{:.0%}"),
-    "rms_m": ("drift", "{:.2f} m"),
-    "bend_offset_m": ("in bends", "{:+.2f} m"),
-    "steering_change": ("change/frame", "{:.3f}"),
-}
-NO_CLOSED_LOOP = (
-    "The closed loop needs consecutive frames of a moving car, with their times in the image names "
-    "(center_2016_12_01_13_32_43_256.jpg). This recording has none, so only the open-loop errors are given."
-)
 
 log = logging.getLogger(__name__)
 
 
-def open_loop_errors(
-    policy: Policy | None, rows: pd.DataFrame, cameras: list[str] = CAMERAS
-) -> dict[str, float | None]:
-    """Each camera's root-mean-square error against the recorded angle, corrected for where that camera is."""
-    from sklearn.metrics import root_mean_squared_error
-
-    rows = rows[rows["moving"]] if rows["moving"].any() else rows
-    rows = rows.iloc[:: len(rows) // OPEN_LOOP_ROWS + 1]
-    errors: dict[str, float | None] = dict.fromkeys(cameras)
-    for camera, offset_m in zip(cameras, geometry.CAMERA_OFFSETS_M, strict=False):
-        seen = rows[rows[camera].notna()]
-        if len(seen):
-            arcs = car.arcs(seen["steering"].to_numpy())
-            wanted = geometry.pursuit_steering(arcs, geometry.View(offset_m), recipes.Views.lookahead_m)
-            predicted = predict(policy, seen[camera]) if policy else np.zeros(len(seen))
-            errors[camera] = root_mean_squared_error(wanted, predicted)
-    return errors
-
-
-def predict(policy: Policy, images: pd.Series) -> np.ndarray:
-    batches = np.array_split(images.to_numpy(), math.ceil(len(images) / 16))
-    steering = np.concatenate([policy(np.stack([frames.read(path) for path in batch])) for batch in batches])
-    return np.clip(np.nan_to_num(steering), -1, 1)
-
-
 def score(
-    policy: Policy | None,
-    rows: pd.DataFrame,
+    net: "keras.Model | str | Path",
+    laps: Laps,
     conditions: Conditions = closed_loop.AS_RECORDED,
-    watch: closed_loop.Watcher | None = None,
-) -> dict[str, Any]:
-    result: dict[str, Any] = {**dict.fromkeys(COLUMNS), "places": [], "reason": NO_CLOSED_LOOP}
-    if len(closed_loop.drivable(rows)):
-        result = closed_loop.summarise(closed_loop.drive(policy, rows, conditions, watch))
-    return {**result, "open_loop_rmse": open_loop_errors(policy, rows)}
+    crop: notebook.Pair = None,
+    size: notebook.Pair = None,
+) -> Score:
+    """Let a Keras model, or a model file, drive these laps. `crop` and `size` are as for `model.save`."""
+    return scores.measure(notebook.driver_for(net, crop, size), laps, _reading(laps), conditions)
 
 
-def _shown(form: str, value: float | None) -> str:
-    return "-" if value is None else form.format(value)
+def plot(result: Score) -> "Figure":
+    """The route with each departure, and the drift from the lane along it."""
+    from understudy.reporting import plots
+
+    if result.trace is None:
+        raise cli.UserError(result.reason)
+    return plots.route(result.trace)
 
 
-def cells(result: dict[str, Any]) -> dict[str, str]:
-    return {title: _shown(form, result[key]) for key, (title, form) in COLUMNS.items()}
+def _reading(laps: Laps) -> reader.Reading | None:
+    return None if scores.why_no_closed_loop(laps) else reader.read(laps.moving())
 
 
-def describe(results: list[dict[str, Any]]) -> str:
-    """The scores as text for people."""
+class Result(NamedTuple):
+    model: Path
+    score: Score
+    verdict: verdict.Verdict
+    trained_share: float  # of the rows
+
+
+def _score_all(
+    models: dict[Path, driver.Driver], laps: Laps, conditions: Conditions, video: Path | None
+) -> tuple[list[Result], Score]:
+    """Each model's result on one recording, and the score of a car that never steers."""
+    if laps.dropped:
+        log.warning(advice.describe_dropped(laps))
+    reading, results = _reading(laps), []
+    for path, pilot in models.items():
+        trained_share = pilot.about.trained_on(laps.rows).mean() if pilot.about else 0
+        if trained_share:
+            log.warning(
+                f"{path} was trained on this recording ({trained_share:.0%} of its rows), so its score flatters it. "
+                "Record other laps to score on."
+            )
+        with _filmed(video, laps, path) as watch:
+            result = scores.measure(pilot, laps, reading, conditions, watch)
+        results.append(Result(path, result, verdict.judge(result, advice.enough_km(laps)), trained_share))
+    return results, scores.measure(None, laps, reading, conditions)
+
+
+def _filmed(video: Path | None, laps: Laps, model: Path) -> contextlib.AbstractContextManager:
+    if not video:
+        return contextlib.nullcontext()
+    from understudy.reporting import film
+
+    return film.virtual_drive(files.Output(video, [model, *laps.files()]), laps)
+
+
+def _listed(title: str, places: list[Place]) -> str:
+    lines = [
+        f"  {place.km:.2f} km  {ranges.clock(place.time_s)}  drifted {place.side:5}  {place.image}" for place in places
+    ]
+    if len(lines) > LISTED_PLACES:
+        lines[LISTED_PLACES:] = [f"  and {len(lines) - LISTED_PLACES} more, which --json lists"]
+    return "\n".join([title, *lines]) if lines else ""
+
+
+def describe(data: Path, results: list[Result], baseline: Score) -> str:
+    """One recording's scores, as text for people."""
+    named = {str(result.model): result.score for result in results} | {BASELINE: baseline}
 
     def table(lines: list[dict[str, str]]) -> str:
-        return pd.DataFrame(lines, [result["model"] for result in results]).to_string(col_space=8)
+        return pd.DataFrame(lines, list(named)).to_string(col_space=8)
 
-    parts = [results[0].get("reason", "")]
-    if not parts[0]:
-        parts = [
-            table([cells(result) for result in results])
-            + f"\nAn intervention: over {closed_loop.INTERVENTION_M:g} m from the recorded path. "
-            "In bends: + cuts the corner, - runs wide."
-        ]
-    errors = [{camera: _shown("{:.3f}", error) for camera, error in r["open_loop_rmse"].items()} for r in results]
+    parts = [f"On {data}:", baseline.reason or table([result.cells() for result in named.values()])]
+    errors = [
+        {camera: "-" if e is None else f"{e:.3f}" for camera, e in s.open_loop_rmse.items()} for s in named.values()
+    ]
     parts.append("Open-loop steering error (RMS), by camera\n" + table(errors))
     for result in results:
-        if result["places"] and result["model"] != BASELINE:
-            lines = ["  {km:.2f} km  drifted {side:5}  {image}".format(**place) for place in result["places"]]
-            if len(lines) > LISTED_PLACES:
-                lines[LISTED_PLACES:] = [f"  and {len(lines) - LISTED_PLACES} more, which --json lists"]
-            parts.append("\n".join([f"Interventions of {result['model']}", *lines]))
-    return "\n\n".join(parts)
+        model = cli.quoted(result.model)
+        longer = f"{cli.command_for('model')} YOUR_RECORDING --resume {model}"
+        step = verdict.next_step(result.verdict, result.score, f"{cli.command_for('drive')} {model}", longer)
+        parts.append(_listed(f"Departures of {result.model}", result.score.departure_places))
+        parts.append(
+            f"{result.verdict.word}: {result.model} has {result.verdict.reason}"
+            if result.score.departures is not None
+            else str(result.verdict)
+        )
+        parts[-1] += f"\nNext: {step}"
+    return "\n\n".join(filter(None, parts))
 
 
 @cli.command
 def main(argv: cli.Arguments) -> None:
-    parser = cli.parser(__doc__)
+    legend = "\n".join(f"  {column.title:15}{column.meaning}" for column in COLUMNS.values())
+    parser = cli.parser(__doc__, f"columns:\n{legend}")
     add = parser.add_argument
-    add("models", nargs="+", type=Path, metavar="MODEL")
-    add("--data", type=Path, required=True, metavar="RECORDING", help="best one that the model was not trained on")
-    add("--json", action="store_true", help="print JSON alone, one object per model")
+    add("models", nargs="*", type=Path, metavar="MODEL")
+    unseen = "one or more, best those that the model was not trained on"
+    add("--data", type=Path, required=True, action="extend", nargs="+", metavar="RECORDING", help=unseen)
+    add("--leave-out", action="append", metavar="RANGE", help="as for model.py, with one --data")
+    add("--json", action="store_true", help="print JSON alone, one object for each model and recording")
     add("--delay", type=cli.bounded(float, 0, 2000), default=0, metavar="MS", help="steering acts this much later")
     add("--rate", type=cli.bounded(float, 0.5), metavar="HZ", help="ask the model this often (default: every frame)")
-    add("--darkness", type=cli.bounded(float, 0, 1), default=0, metavar="SHARE", help="take away this share of light")
+    add("--darkness", type=cli.SHARE, default=0, metavar="SHARE", help="take away this share of light")
     add("--shadows", action="store_true", help="cast random shadows on the frames")
     add(
         "--video",
@@ -123,48 +147,36 @@ def main(argv: cli.Arguments) -> None:
         type=cli.ending(".mp4"),
         const=Path("score.mp4"),
         metavar="MP4",
-        help="film the drive (score.mp4)",
+        help="film it (score.mp4)",
     )
     args = parser.parse_args(argv)
-    if args.video and len(args.models) > 1:
-        parser.error("--video films one model at a time")
+    # Models may follow the recordings too.
+    paths = args.models + [path for path in args.data[1:] if path.suffix in driver.ENDINGS]
+    recordings = [path for path in args.data if path not in paths]
+    if not paths:
+        parser.error("give a MODEL to score")
+    if args.video and len(paths) * len(recordings) > 1:
+        parser.error("--video films one model on one recording")
+    if args.leave_out and len(recordings) > 1:
+        parser.error("--leave-out needs a single --data")
 
-    recording = data_utils.load([args.data])
-    rows = recording.rows
-    if recording.dropped:
-        log.warning(data_utils.describe_dropped(recording))
     conditions = Conditions(args.delay / 1000, args.rate or math.inf, args.darkness, args.shadows)
-
-    if args.video and closed_loop.drivable(rows).empty:
-        raise cli.UserError(
-            f"{args.data} cannot be filmed: its image names hold no consecutive times. Leave out --video."
-        )
-
-    from understudy.model_files import model_file
-
-    drivers = [model_file.load(path) for path in args.models]
-    baseline = {"model": BASELINE, **score(None, rows, conditions)}
-    results = []
-    for path, driver in zip(args.models, drivers, strict=True):
-        if any(rows["time_s"].isin(source["times_s"]).any() for source in driver.about.get("data", [])):
-            log.warning(
-                "%s was trained on this recording, so its score flatters it. Record other laps to score on.", path
-            )
-        if args.video:
-            from understudy.reporting import film
-
-            with film.virtual_drive(args.video, rows) as watch:
-                result = score(driver.steer, rows, conditions, watch)
-            log.warning("Wrote %s", args.video)
-        else:
-            result = score(driver.steer, rows, conditions)
-        results.append({"model": str(path), **result})
-
-    if args.json:
-        never_steers = {key: baseline[key] for key in COLUMNS}
-        print(json.dumps([{**result, "never_steers": never_steers} for result in results], indent=2))
-    else:
-        print(describe([*results, baseline]))
+    loaded = {data: data_utils.load(data, args.leave_out or ()) for data in recordings}
+    if args.video and scores.why_no_closed_loop(loaded[recordings[0]]):
+        raise cli.UserError(f"{recordings[0]} cannot be filmed: it holds no continuous stretch. Leave out --video.")
+    models = {path: driver.load(path, recordings[0]) for path in paths}
+    scored = {data: _score_all(models, laps, conditions, args.video) for data, laps in loaded.items()}
+    if not args.json:
+        print(*(describe(data, *outcome) for data, outcome in scored.items()), sep="\n\n\n")
+        return
+    objects = [
+        {"model": str(result.model), "recording": str(data), "verdict": result.verdict.word}
+        | result.score.as_json()
+        | {"never_steers": {key: getattr(baseline, key) for key in COLUMNS}}
+        for data, (results, baseline) in scored.items()
+        for result in results
+    ]
+    print(json.dumps(objects, indent=2))
 
 
 if __name__ == "__main__":

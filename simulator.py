@@ -8,6 +8,7 @@ import argparse
 import itertools
 import json
 import logging
+import tempfile
 import time
 from collections import deque
 from collections.abc import Callable
@@ -20,7 +21,7 @@ import numpy as np
 import websocket
 from tqdm import tqdm
 
-from understudy import cli, frames
+from understudy import car, cli, frames
 from understudy.cli import UserError
 from understudy.driving_log import LOG_NAME, PRACTICE_MARK
 from understudy.practice import scenery, tracks
@@ -28,9 +29,11 @@ from understudy.practice.client import LOCALES, Client, Controls
 from understudy.practice.person import Person
 from understudy.practice.scenery import Scenery
 from understudy.practice.tracks import Track
-from understudy.practice.vehicle import HALF_WIDTH_M, STEP_S, Vehicle
+from understudy.practice.vehicle import STEP_S, Vehicle
 from understudy.serving.recorder import stamp
 
+FIRST_LAPS = Path("practice/first-run")  # outside data/, so that no later training picks them up
+LANES = {"middle": 0, "left": -0.5, "right": 0.5}  # as shares of half the road's width
 STEPS_PER_ROW = (4, 5, 5, 6)  # 80 to 120 ms, as in real recordings
 STALL_M, STALL_S = 1.0, 10.0  # so little progress in so long
 CONNECT_WAIT_S = 30  # drive.py may still be starting
@@ -73,24 +76,29 @@ def _progress(course: Course, verb: str) -> tqdm:
     return tqdm(total=course.laps, desc=f"{verb} {course.track}", bar_format=form, leave=False, disable=None)
 
 
-def record(folder: Path, course: Course, keyboard: bool = False, recovery: bool = False) -> int:
+def next_start(images: Path) -> datetime:
+    """Our clock runs faster than real time, so laps added later must start after the last ones end."""
+    last = sorted(images.glob("center_????_??_??_??_??_??_???.jpg"))[-1:]
+    ends = [datetime.strptime(path.stem, "center_%Y_%m_%d_%H_%M_%S_%f") for path in last]
+    return max([datetime.now(), *ends]) + timedelta(seconds=5)
+
+
+def record(
+    folder: Path, course: Course, keyboard: bool = False, recovery: bool = False, lane: str | float = "middle"
+) -> int:
     """Add laps to a practice recording, in the real simulator's format. Returns the number of rows."""
     if (folder / LOG_NAME).exists() and not (folder / PRACTICE_MARK).exists():
         raise UserError(f"{folder} holds a real recording. Give practice laps a folder of their own.")
     images = folder.resolve() / "IMG"
     images.mkdir(parents=True, exist_ok=True)
     with (folder / PRACTICE_MARK).open("a", encoding="utf-8") as mark:
-        print(json.dumps({**asdict(course), "keyboard": keyboard, "recovery": recovery}), file=mark)
-    # Our clock runs faster than real time, so laps added later must start after the last ones end.
-    ends = [
-        datetime.strptime(path.stem, "center_%Y_%m_%d_%H_%M_%S_%f")
-        for path in sorted(images.glob("center_????_??_??_??_??_??_???.jpg"))[-1:]
-    ]
-    clock = max([datetime.now(), *ends]) + timedelta(seconds=5)
+        print(json.dumps({**asdict(course), "keyboard": keyboard, "recovery": recovery, "lane": lane}), file=mark)
+    clock = next_start(images)
 
     world, vehicle, odometer = course.start()
     rng = np.random.default_rng(course.seed)
-    person, rows = Person(rng, keyboard, recovery), 0
+    lane_m = LANES[lane] * vehicle.track.design.half_width_m if isinstance(lane, str) else lane
+    person, rows = Person(rng, keyboard, recovery, lane_m), 0
     with (folder / LOG_NAME).open("a", encoding="utf-8", newline="\n") as csv, _progress(course, "Recording") as bar:
         while (laps := odometer.laps()) < course.laps:
             rows += 1
@@ -109,6 +117,19 @@ def record(folder: Path, course: Course, keyboard: bool = False, recovery: bool 
                 vehicle.step()
                 clock += timedelta(seconds=STEP_S)
     return rows
+
+
+def first_laps() -> Path:
+    """A lap each way, for a first run."""
+    if not (FIRST_LAPS / LOG_NAME).exists():
+        FIRST_LAPS.parent.mkdir(exist_ok=True)
+        # Recorded aside, so that an interrupted run does not leave half a lap for the next.
+        with tempfile.TemporaryDirectory(prefix=".draft-", dir=FIRST_LAPS.parent) as draft:
+            for reverse in (False, True):
+                record(Path(draft, "laps"), Course(reverse=reverse, seed=reverse))
+            if not FIRST_LAPS.exists():
+                Path(draft, "laps").rename(FIRST_LAPS)
+    return FIRST_LAPS
 
 
 def drive(ask: Callable[..., Controls], course: Course, rate_hz: float = 10, delay_s: float = 0) -> dict[str, Any]:
@@ -135,9 +156,9 @@ def drive(ask: Callable[..., Controls], course: Course, rate_hz: float = 10, del
                 pending.append((now_s + delay_s, answer))
             while pending and pending[0][0] <= now_s + 1e-6:
                 vehicle.steering, vehicle.throttle = pending.popleft()[1]
-            offsets_m.append(abs(odometer.offset_m))
+            offsets_m.append(odometer.offset_m)
             speeds_mph.append(vehicle.speed_mph)
-            if offsets_m[-1] > vehicle.track.design.half_width_m - HALF_WIDTH_M:
+            if abs(offsets_m[-1]) > vehicle.track.design.half_width_m - car.HALF_TRACK_M:
                 departures_km.append(odometer.along_m / 1000)
                 vehicle.place(odometer.index)
             vehicle.step()
@@ -149,7 +170,9 @@ def drive(ask: Callable[..., Controls], course: Course, rate_hz: float = 10, del
         "departures_at_km": departures_km,
         "stalled": laps < course.laps,
         "rms_m": float(np.sqrt(np.mean(np.square(offsets_m)))),
-        "max_offset_m": max(offsets_m),
+        "max_offset_m": float(np.abs(offsets_m).max()),
+        "right_share": float(np.mean(np.greater(offsets_m, 0))),
+        "lap_s": now_s / laps if laps > 0 else None,
         "mean_mph": float(np.mean(speeds_mph)),
         "max_mph": max(speeds_mph),
     }
@@ -157,14 +180,18 @@ def drive(ask: Callable[..., Controls], course: Course, rate_hz: float = 10, del
 
 def connect(port: int, locale: str) -> Client:
     """As the real client does, keep trying: either side may start first."""
-    for attempt in range(CONNECT_WAIT_S * 5):
+    for attempt in range(CONNECT_WAIT_S * 20):
         try:
             return Client(port, locale)
         except ConnectionRefusedError:
             if not attempt:
                 log.warning("Waiting for drive.py on port %d.", port)
-            time.sleep(0.2)
+            time.sleep(0.05)
     raise UserError(f"Nothing listens on port {port}. Run `{cli.command_for('drive')} model.h5` in another terminal.")
+
+
+def _lane(text: str) -> str | float:
+    return text if text in LANES else cli.bounded(float, -3, 3)(text)
 
 
 def _drive_command(args: argparse.Namespace, course: Course) -> None:
@@ -177,7 +204,8 @@ def _drive_command(args: argparse.Namespace, course: Course) -> None:
         ) from error
     summary = (
         "Laps of {track}: {laps:g} ({km:.2f} km), at {mean_mph:.1f} mph on average.\n"
-        "Departures from the road: {departures}.\n"
+        + ("Lap time: {lap_s:.1f} s.\n" if result["lap_s"] else "")
+        + "Departures from the road: {departures}.\n"
         "Distance from the centre line: {rms_m:.2f} m RMS, {max_offset_m:.2f} m at most."
     ).format(**result) + ("\nThe car stalled, which ended the run." if result["stalled"] else "")
     print(json.dumps(result, indent=2) if args.json else summary)
@@ -207,6 +235,8 @@ def main(argv: cli.Arguments) -> None:
     recording.add_argument("folder", type=Path, metavar="FOLDER")
     recording.add_argument("--keyboard", action="store_true", help="steer in taps, not smoothly")
     recording.add_argument("--recovery", action="store_true", help="swerve to the edge and back now and then")
+    lane = "a side of the road, or metres right of its centre"
+    recording.add_argument("--lane", type=_lane, default="middle", metavar="left|middle|right|M", help=lane)
     add = driving.add_argument
     add("--port", type=cli.PORT, default=4567, help="of drive.py, on this machine")
     add("--rate", type=cli.bounded(float, 1, 1 / STEP_S), default=10, metavar="HZ", help="frames per simulated second")
@@ -218,7 +248,7 @@ def main(argv: cli.Arguments) -> None:
     course = Course(args.track, args.layout, args.reverse, args.laps, args.seed)
     if args.job == "drive":
         return _drive_command(args, course)
-    rows = record(args.folder, course, args.keyboard, args.recovery)
+    rows = record(args.folder, course, args.keyboard, args.recovery, args.lane)
     print(f"Recorded {rows:,} rows. To train on them: {cli.command_for('model')} {cli.quoted(args.folder)}")
 
 

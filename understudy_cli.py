@@ -9,6 +9,7 @@ VERBS = {  # verb: (script, what it does)
     "train": ("model", "train a network on recorded laps"),
     "drive": ("drive", "let a model drive the simulator"),
     "score": ("score", "score models in closed loop"),
+    "runs": ("runs", "compare training runs"),
     "inspect": ("data_utils", "describe and plot a recording"),
     "preview": ("augment", "draw a recipe's training samples"),
     "simulator": ("simulator", "record or drive in the practice simulator"),

@@ -1,78 +1,71 @@
-"""Train each recipe on lake-keys, and score it on the other real recordings."""
+"""True laps, through drive.py, on the proving ground and in the practice simulator."""
 
-import tempfile
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-import data_utils
-import score
 from benchmarks import harness
-from understudy import frames, geometry
-from understudy.geometry import CAMERA_OFFSETS_M, RECORDING_PITCH_RAD, View
-from understudy.model_files import model_file
-from understudy.recipes import DEFAULT, RECIPES
-from understudy.scoring import closed_loop
-from understudy.scoring.closed_loop import Conditions, Policy
+from benchmarks.harness import SEEDS
+from benchmarks.proving_ground import laps, table
+from benchmarks.proving_ground.track import DEVELOPMENT_TRACKS, Track
 
-UNSEEN = ["lake-mouse", "mountain", "jungle"]
-HARD_CONDITIONS = {
-    "5 Hz, 150 ms": Conditions(delay_s=0.15, rate_hz=5),
-    "dark, shadows": Conditions(darkness=0.7, shadows=True),
-}
+SLOW_LINK = "--rate", 5, "--delay", 150
 
 
-def steering_from(policy: Policy, rows: pd.DataFrame, view: View) -> np.ndarray:
-    """The steering on centre frames warped to a view."""
-    centres = map(frames.read, rows["center"])
-    return np.concatenate([policy(geometry.whole_view(frame, 0, view, frame)[None]) for frame in centres])
+def show(name: str, port: int, *args: object) -> None:
+    form = "{departures} departures, {rms_m:.2f} m RMS, {right_share:.1%} right of the centre, {mean_mph:.1f} mph"
+    result = harness.true_drive(port, "--laps", 2, *args)
+    print(f"{name}, {' '.join(map(str, args))}: {form.format(**result)}{', stalled' * result['stalled']}")
 
 
-def real_over_warped(policy: Policy, rows: pd.DataFrame) -> float:
-    """The correction on real side frames over that on warps to the same places. Under 1, it reads the warp."""
-    real = score.predict(policy, rows["left"]) - score.predict(policy, rows["right"])
-    left, right = (
-        steering_from(policy, rows, View(offset_m, 0, RECORDING_PITCH_RAD)) for offset_m in CAMERA_OFFSETS_M[1:]
-    )
-    return real.mean() / (left - right).mean()
+def unseen_tracks(field: Path, work: Path) -> None:
+    print(table.compare(harness.lake_models(field, work), DEVELOPMENT_TRACKS, table.KM, work / "departures"))
 
 
-def close_look(policy: Policy, rows: pd.DataFrame) -> dict[str, float]:
-    result, few = closed_loop.summarise(closed_loop.drive(policy, rows)), rows[::4]
-    pitch_change = steering_from(policy, few, View()) - score.predict(policy, few["center"])
-    return {
-        "change/frame": result["steering_change"],
-        "in bends, m": result["bend_offset_m"],
-        "real/warped": real_over_warped(policy, few),
-        "pitch change": np.abs(pitch_change).mean(),
-    } | {name: closed_loop.drive(policy, rows, hard)["intervened"].sum() for name, hard in HARD_CONDITIONS.items()}
+def public_models(field: Path, work: Path) -> None:
+    print(table.compare(harness.public_models(field, work), DEVELOPMENT_TRACKS, table.KM))
 
 
-def main() -> None:
-    parser = harness.field_parser(__doc__)
-    parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=list(RECIPES))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    args, overrides = parser.parse_known_args()
-    recordings = args.field / "recordings"
-    unseen = {name: data_utils.load([recordings / name]).rows for name in UNSEEN}
-    print(
-        "never steers", {name: int(closed_loop.drive(None, rows)["intervened"].sum()) for name, rows in unseen.items()}
-    )
+def practice(field: Path, work: Path) -> None:
+    for seed, model in zip(SEEDS, harness.lake_models(field, work), strict=True):
+        with harness.serving("drive.py", model) as (port, _):
+            for args in [("--track", "hairpins"), ("--track", "hairpins", *SLOW_LINK), ("--track", "dusk")]:
+                show(f"lake-keys, seed {seed}", port, *args)
 
-    for recipe in args.recipes:
-        results = []
-        for seed in args.seeds:
-            with tempfile.TemporaryDirectory() as work:
-                options = "--recipe", recipe, "--seed", seed, *overrides
-                path, settings = harness.train(Path(work, "run"), recordings / "lake-keys", *options)
-                policy = model_file.load(path).steer
-            result = {key: settings[key] for key in ("weights", "seconds", "validation_rmse")}
-            result |= {name: closed_loop.drive(policy, rows)["intervened"].sum() for name, rows in unseen.items()}
-            results.append(result | (close_look(policy, unseen["lake-mouse"]) if recipe == DEFAULT.name else {}))
-        table = pd.DataFrame(results, args.seeds, dtype=float)
-        print(f"\n{recipe}\n{pd.concat([table, table.mean().to_frame('mean').T]).round(3).to_string()}", flush=True)
+
+def fast(field: Path, work: Path) -> None:
+    recording = harness.practice_laps(work / "hairpins", "--track", "hairpins", "--laps", 2)
+    for seed in SEEDS:
+        model = harness.train(work / f"hairpins-{seed}", recording, "--seed", seed)[0]
+        with harness.serving("drive.py", model, "--speed", 30) as (port, _):
+            for link in [("--delay", 100), SLOW_LINK]:
+                show(f"hairpins, seed {seed}, at up to 30 mph", port, "--track", "hairpins", *link)
+
+
+def _on_its_track(name: str, recording: Path, track: str, work: Path) -> None:
+    results = {}
+    for seed in SEEDS:
+        model, settings = harness.train(work / f"{recording.name}-{seed}", recording, "--seed", seed)
+        with harness.serving("drive.py", model, "--speed", 20) as (port, _):
+            results[seed] = vars(laps.drive(Track(track), port, table.KM)) | {"lane": settings["lane"]}
+    print(name, pd.DataFrame(results).T[["lane", "departures", "rms_m", "mean_m", "right_share"]], sep="\n")
+
+
+def lanes(field: Path, work: Path) -> None:
+    recording = harness.practice_laps(work / "right", "--track", "hairpins", "--laps", 2, "--lane", "right")
+    for seed in SEEDS:
+        with harness.serving("drive.py", harness.train(work / f"right-{seed}", recording, "--seed", seed)[0]) as (
+            port,
+            _,
+        ):
+            show(f"Right lane of hairpins, seed {seed}", port, "--track", "hairpins")
+    _on_its_track("Right lane of alpine-2", laps.recorded(work / "lane", "alpine-2", 2, lane_m=2.5), "alpine-2", work)
+
+
+def sloppy(field: Path, work: Path) -> None:
+    recording = laps.recorded(work / "wander", "g-track-3", 2, wander_m=2.5)
+    _on_its_track("Wandering by 2.5 m on g-track-3", recording, "g-track-3", work)
 
 
 if __name__ == "__main__":
-    main()
+    harness.run_parts(__doc__, unseen_tracks, practice, fast, lanes, sloppy, public_models)

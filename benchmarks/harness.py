@@ -6,8 +6,9 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,14 @@ import psutil
 from understudy import cli
 
 ROOT = Path(__file__).parent.parent
+LAKE_MODEL = ROOT / "models/lake.h5"
+SEEDS = [0, 1, 2]
+PUBLIC_MODELS = {  # how each one's own drive.py fed it
+    "keras1-json-weights": "--crop 60:140 --resize 128x32 --scale x/255",
+    "keras1-lambda": "--crop 60:135 --resize 200x66 --color yuv-swapped --lambda x/127.5-1",
+    "keras2-course": "--like course --crop 60:140",
+    "keras2-lambda": "--lambda x/255-0.5",
+}
 
 
 class Run(NamedTuple):
@@ -31,6 +40,19 @@ def field_parser(description: str | None) -> argparse.ArgumentParser:
         "--field", type=lambda text: Path(text).resolve(), default=folder, required=not folder, help="holds recordings/"
     )
     return parser
+
+
+def run_parts(description: str | None, *parts: Callable[[Path, Path], None]) -> None:
+    """A benchmark's command line. Each part gets the folder of real data, and one to work in."""
+    by_name, parser = {part.__name__: part for part in parts}, field_parser(description)
+    parser.add_argument("--only", nargs="+", choices=by_name, default=list(by_name), help="parts to run")
+    parser.add_argument("--work", type=Path, help="keep recordings and models here, and use those that are there")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        (work := Path(args.work or scratch).resolve()).mkdir(parents=True, exist_ok=True)
+        for name in args.only:
+            by_name[name](args.field, work)
+            sys.stdout.flush()
 
 
 def _command(script: str, args: tuple[object, ...]) -> list[str]:
@@ -53,11 +75,31 @@ def run(script: str, *args: object, cwd: Path | str = ROOT) -> Run:
 
 
 def train(folder: Path, *args: object) -> tuple[Path, dict[str, Any]]:
-    """A model trained in a new `folder`, and its run's settings with the command's time and memory."""
-    folder.mkdir()
-    result = run("model.py", *args, cwd=folder)
-    settings = json.loads(next(folder.glob("models/*/settings.json")).read_text(encoding="utf-8"))
-    return folder / "model.h5", settings | {"seconds": result.seconds, "peak_gb": result.peak_gb}
+    """A model trained in `folder`, unless one is there, and its run's settings with the command's time and memory."""
+    if not (record := folder / "measured.json").exists():
+        folder.mkdir(exist_ok=True)
+        result = run("model.py", *args, cwd=folder)
+        settings = json.loads(max(folder.glob("models/*/settings.json")).read_text(encoding="utf-8"))
+        record.write_text(json.dumps(settings | {"seconds": result.seconds, "peak_gb": result.peak_gb}))
+    return folder / "model.h5", json.loads(record.read_text())
+
+
+def lake_models(field: Path, work: Path) -> list[Path]:
+    """The default recipe on lake-keys, with each seed."""
+    return [train(work / f"lake-{seed}", field / "recordings/lake-keys", "--seed", seed)[0] for seed in SEEDS]
+
+
+def public_models(field: Path, work: Path) -> list[Path]:
+    for name, options in PUBLIC_MODELS.items():
+        if not (work / f"{name}.h5").exists():
+            run("convert.py", field / "models" / name / "model.h5", "--out", work / f"{name}.h5", *options.split())
+    return [work / f"{name}.h5" for name in PUBLIC_MODELS]
+
+
+def practice_laps(folder: Path, *args: object) -> Path:
+    if not folder.exists():
+        run("simulator.py", "record", folder, *args)
+    return folder
 
 
 @contextmanager

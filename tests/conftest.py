@@ -1,17 +1,21 @@
+import io
+import json
 import os
 import shutil
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+import data_utils
 import simulator
 
 ROOT = Path(__file__).parent.parent
+FORMAT_1 = ROOT / "tests" / "format-1.h5"  # the model that release 0.1.0 shipped
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("quick")
@@ -42,6 +46,21 @@ def refusal(script, *args):
         call(script, *args)
     assert str(stop.value.code).startswith("Error: ")
     return stop.value.code
+
+
+def misuse(script, *args):
+    """The message with which a command refuses its options."""
+    with redirect_stderr(io.StringIO()) as err, pytest.raises(SystemExit, match="2"):
+        call(script, *args)
+    return err.getvalue().splitlines()[-1]
+
+
+def train(*args):
+    """Run model.py in this process. Returns the run's settings."""
+    import model
+
+    call(model, *args)
+    return json.loads(max(Path("models").glob("*/settings.json"), key=os.path.getmtime).read_text())
 
 
 def wait_for(process, words):
@@ -101,12 +120,25 @@ def copy(other_laps, tmp_path):
 def first_run(tmp_path_factory):
     """The folder, and the output, of a short `python model.py` with nothing to train on."""
     folder = tmp_path_factory.mktemp("first")
-    return folder, *run("model.py", "--samples", 20_000, cwd=folder)
+    return folder, *run("model.py", "--samples", 6_000, cwd=folder)
 
 
 @pytest.fixture(scope="session")
 def trained(first_run):
     return first_run[0] / "model.h5"
+
+
+@pytest.fixture(scope="session")
+def other(other_laps):
+    return data_utils.load(other_laps)
+
+
+@pytest.fixture
+def short(copy):
+    """Ten seconds of `copy`, for tests that train many times."""
+    lines = (copy / "driving_log.csv").read_text().splitlines(keepends=True)
+    (copy / "driving_log.csv").write_text("".join(lines[20:120]))
+    return copy
 
 
 @pytest.fixture(scope="session")

@@ -1,115 +1,157 @@
 import dataclasses
+import itertools
+from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
-from conftest import call
+from conftest import call, refusal
 from PIL import Image
 
 import augment
 import data_utils
-from understudy import effects, frames, geometry, networks
-from understudy.backend import keras
-from understudy.recipes import DEFAULT, RECIPES
-from understudy.training import swerves
+import model
+from understudy import frames
+from understudy.cli import UserError
+from understudy.model_files import preprocessing
+from understudy.recipes import DEFAULT, RECIPES, UNTRAINED, Views
+from understudy.road import reader, shape
+from understudy.training import lines
+
+OWN_LINE = dataclasses.replace(UNTRAINED, views=Views(read_road=False, made_up=0))
+LIGHT = ["brightness", "gamma", "shadow", "patches", "tint", "recolour", "blur", "noise"]
 
 
-@pytest.fixture(scope="module")
-def rows(other_laps):
-    return data_utils.load([other_laps]).rows
+def augmented(names, images, steering):
+    return augment.apply([augment.find(name) for name in names], images, steering, np.random.default_rng(0))
 
 
-def test_the_generator_is_a_seeded_pydataset(rows):
-    first, again, other = (augment.generator(augment.Sampler(rows, DEFAULT, seed), range(4)) for seed in (1, 1, 2))
-    assert isinstance(first, keras.utils.PyDataset) and len(first) == 4
-    again[0]  # an earlier draw must not matter
-    assert all(np.array_equal(a, b) for a, b in zip(first[3], again[3], strict=True))
-    assert not np.array_equal(first[3][1], other[3][1])
+def test_a_batch_depends_only_on_the_seed_and_its_number(other):
+    first, again, another = (augment.Sampler(other, OWN_LINE, seed) for seed in (1, 1, 2))
+    again.batch(0)
+    assert all(np.array_equal(a, b) for a, b in zip(first.batch(3), again.batch(3), strict=True))
+    assert not np.array_equal(first.batch(3)[1], another.batch(3)[1])
 
 
 @pytest.mark.parametrize("name", RECIPES)
-def test_the_generator_and_the_model_file_see_the_same(rows, name):
+def test_the_generator_and_the_model_file_see_the_same(other, name):
     recipe, chosen = RECIPES[name], np.arange(20, 200, 30)
-    keras.utils.set_random_seed(0)
-    model, inner = networks.build(recipe)
-    raw = np.stack([frames.read(path) for path in rows["center"][chosen]]).astype(np.float32)
-    fed = augment.Sampler(rows, recipe).plain(chosen)[0].astype(np.float32)
-    by_file, by_generator = np.array(model(raw)), np.array(inner(fed))
-    assert np.abs(by_file - by_generator).max() < 0.25 * by_file.std()
+    raw = np.stack([frames.read(path) for path in other.rows["center"][chosen]]).astype(np.float32)
+    by_file = preprocessing.chain(preprocessing.framing_steps(recipe.input))(raw)
+    assert np.abs(augment.Sampler(other, recipe).source.plain(chosen)[0] - np.array(by_file)).mean() < 1.5
 
 
-def test_side_cameras_get_their_correction(rows):
-    row = rows[50:51]
-    sampler = augment.Sampler(row, dataclasses.replace(RECIPES["pilotnet"], straight_kept=1))
-    images, steering = sampler.batch(0)
+def test_side_cameras_get_their_correction_and_a_damaged_one_gives_way(copy):
+    one = (recording := data_utils.load(copy)).part(recording.rows.index == 50)
+    row, recipe = one.rows.iloc[0], dataclasses.replace(RECIPES["pilotnet"], straight_kept=1)
+    images, steering = augment.Sampler(one, recipe).batch(0)
     for camera, correction in [("center", 0), ("left", 0.25), ("right", -0.25)]:
-        shown = (images == sampler._decode(row[camera].item())).all(axis=(1, 2, 3))
-        assert shown.any() and np.allclose(steering[shown], row["steering"].item() + correction)
+        shown = (images == cv2.resize(frames.read(row[camera])[55:135], (200, 66))).all(axis=(1, 2, 3))
+        assert shown.any() and np.allclose(steering[shown], row["steering"] + correction)
+    Path(row["left"]).write_bytes(Path(row["left"]).read_bytes()[:3000])
+    assert np.unique(augment.Sampler(one, recipe).batch(0)[1]) == pytest.approx(row["steering"] + np.array([-0.25, 0]))
 
 
-@pytest.mark.parametrize("effect", [effects.flip, effects.shift, effects.rotate])
-def test_a_road_moved_right_is_steered_right(effect):
+@pytest.mark.parametrize("name", ["flip", "shift", "rotate"])
+def test_a_road_moved_right_is_steered_right(name):
     images = np.zeros((40, 64, 64, 3), np.uint8)
     images[:, :30, 40:42] = 255
-    moved, steering = effect(images, np.full(40, 0.3), np.random.default_rng(0))
+    moved, steering = augmented([name], images, np.full(40, 0.3))
     columns = moved.sum(axis=(1, 3)) @ np.arange(64) / moved.sum(axis=(1, 2, 3))
     assert np.corrcoef(columns, steering)[0, 1] > 0.99
 
 
-@pytest.mark.parametrize("name", ["brightness", "gamma", "shadow", "recolour", "patches", "noise"])
+@pytest.mark.parametrize("name", LIGHT)
 def test_light_changes_the_picture_and_not_the_label(name):
-    images, steering = np.full((8, 16, 32, 3), 200, np.uint8), np.linspace(-1, 1, 8)
-    changed, after = effects.EFFECTS[name](images, steering, np.random.default_rng(0))
-    assert changed.shape == images.shape and changed.min() >= 0 and changed.max() <= 255 and (changed != 200).any()
-    assert np.array_equal(after, steering) and (images == 200).all()
+    images, steering = (
+        np.random.default_rng(0).integers(256, size=(16, 16, 32, 3), dtype=np.uint8),
+        np.linspace(-1, 1, 16),
+    )
+    before = images.copy()
+    changed, after = augmented([name], images, steering)
+    assert (changed != before).any() and np.array_equal(after, steering) and np.array_equal(images, before)
 
 
-def test_rows_without_times_keep_their_recorded_angle(rows):
-    sampler = augment.Sampler(rows.assign(stretch=np.arange(len(rows))), DEFAULT)
-    assert not sampler.has_path.any()
-    np.testing.assert_allclose(sampler.steering, rows["steering"], atol=1e-5)
+def test_no_chain_wraps_highlights_round_to_black():
+    def glare(image, steering, rng):
+        return image * 1.5, steering
+
+    ramp = np.tile(np.linspace(150, 255, 32).astype(np.uint8)[:, None], (8, 16, 1, 3))
+    for chain in itertools.product(["brightness", "gamma", "tint", "recolour", glare], repeat=2):
+        steps = np.diff(augmented(chain, ramp, np.zeros(8))[0].astype(int), axis=2)
+        assert ((steps >= 0).all(axis=2) | (steps <= 0).all(axis=2)).all(), chain
 
 
-def test_only_training_rows_are_read(rows):
-    split = data_utils.split(rows, 0.4)
-    guarded = rows.assign(split=split)
-    guarded.loc[(split != "train") & (rows.index > 0), ["center", "left", "right"]] = "held-out.jpg"
-    sampler = augment.Sampler(guarded, DEFAULT)
-    assert not sampler.weights[split != "train"].any()
-    assert all(len(sampler.batch(i)[0]) == DEFAULT.batch_size for i in range(10))
+def test_an_augmentation_that_changes_the_steering_bends_a_road_label(other):
+    def veer(image, steering, rng):
+        return image, steering + 0.1
+
+    reading = reader.read(other)
+    plain, veered = (augment.Sampler(other, DEFAULT, 0, chain, True, reading).batch(0)[1] for chain in ([], [veer]))
+    assert plain.shape == (DEFAULT.batch_size, shape.OUTPUTS)
+    assert np.median(lines.steering_in(veered) - lines.steering_in(plain)) == pytest.approx(0.1, abs=1e-3)
 
 
-def test_the_cache_is_bounded(rows, monkeypatch):
-    monkeypatch.setattr(augment, "CACHE_BYTES", 10 * geometry.BONNET_ROW // 2 * 160 * 3)
-    sampler = augment.Sampler(rows, DEFAULT)
-    sampler.batch(0)
-    assert 0 < sampler._frame.cache_info().currsize <= 31
+def test_rows_without_times_keep_their_recorded_angle(other):
+    rows = other.rows.assign(stretch=np.arange(len(other)))
+    timeless = dataclasses.replace(other, rows=rows, whole=rows)
+    np.testing.assert_allclose(data_utils.labels(timeless, OWN_LINE).steering, rows["steering"], atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["default", "balanced-bins"])
-def test_preview_draws_a_sheet(other_laps, name):
-    call(augment, other_laps, "--recipe", name)
+@pytest.mark.parametrize("recipe", [DEFAULT, RECIPES["nvidia"]])
+def test_only_training_rows_are_read(copy, recipe, monkeypatch):
+    train, validation = data_utils.load(copy).split(0.4)
+    opened, file_bytes = set(), frames.file_bytes
+    monkeypatch.setattr(frames, "file_bytes", lambda path: opened.add(path) or file_bytes(path))
+    sampler = augment.Sampler(train, recipe)
+    assert all(len(sampler.batch(i)[0]) == recipe.batch_size for i in range(10)) and len(validation)
+    assert opened and opened <= set(train.rows[["center", "left", "right"]].stack())
+
+
+def test_the_cache_is_bounded(other):
+    cache = frames.Cache(shrink=2, most_bytes=10 * 80 * 160 * 3)
+    first = cache.get(other.rows["center"][0])
+    assert cache.get(other.rows["center"][0]) is first
+    for path in other.rows["center"][1:11]:
+        cache.get(path)
+    assert cache.get(other.rows["center"][0]) is not first
+
+
+def test_preview_takes_the_options_of_training(other_laps):
+    Path("mine.py").write_text("def red(image, steering, rng):\n    return image * [9, 0, 0], steering\n")
+    call(augment, other_laps, "--recipe", "nvidia", "--crop", "70:130", "--augmentations", "flip,mine.py:red")
+    red, green, _ = np.array(Image.open("preview.png").convert("RGB"))[300:].mean(axis=(0, 1))
+    assert red > green + 100
+    call(augment, other_laps)
     assert np.array(Image.open("preview.png").convert("L"))[300:].std() > 30
 
 
-def test_a_batch_may_be_taller_than_opencv_can_warp(rows):
-    sampler, many = augment.Sampler(rows, dataclasses.replace(DEFAULT, batch_size=1000)), np.arange(1000) % 200
-    assert sampler.batch(0)[0].shape == (1000, *DEFAULT.input.shape, 3)
-    np.testing.assert_allclose(sampler.plain(many)[0][-3:], sampler.plain(many[-3:])[0], atol=3)
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("sparkle", "no augmentation 'sparkle'"),
+        ("mine.py:typo", "no function called typo. It has: broken, small, alone"),
+        ("other.py:fog", "other.py does not exist"),
+        ("mine.py:broken", "broken failed at line 2 of"),
+        ("mine.py:small", "must return an image of shape (48, 96, 3)"),
+        ("mine.py:alone", "and its steering"),
+    ],
+)
+def test_a_bad_augmentation_is_named(short, name, cause):
+    bodies = {"broken": "1 / 0", "small": "image[1:], steering", "alone": "image"}
+    Path("mine.py").write_text(
+        "".join(f"def {key}(image, steering, rng):\n    return {body}\n" for key, body in bodies.items())
+    )
+    assert cause in refusal(augment, short, "--augmentations", name)
+    assert cause in refusal(model, short, "--augmentations", name)
 
 
-def test_a_swerve_is_found_but_not_a_missed_bend_or_a_chicane():
-    road, out_and_back = np.zeros(400), np.repeat([0.3, -0.3, -0.3, 0.3], 6)
-    road[250:274] = out_and_back
-    driver = road.copy()
-    driver[50:74], driver[140:190] = out_and_back, 0.25
-    found = np.flatnonzero(swerves.find(driver, 0.7 * road))
-    assert set(range(50, 74)) <= set(found) <= set(range(47, 77))
+def test_a_batch_may_be_taller_than_opencv_can_warp(other):
+    sampler, many = augment.Sampler(other, dataclasses.replace(OWN_LINE, batch_size=1000)), np.arange(1000) % 200
+    assert sampler.batch(0)[0].shape == (1000, *OWN_LINE.input.shape, 3)
+    np.testing.assert_allclose(sampler.source.plain(many)[0][-3:], sampler.source.plain(many[-3:])[0], atol=3)
 
 
-def test_rows_found_to_be_swerves_are_seldom_drawn(rows):
-    steering = np.zeros(len(rows))
-    steering[100:124] = np.repeat([0.3, -0.3, -0.3, 0.3], 6)
-    sampler = augment.Sampler(rows.assign(steering=steering, stretch=np.arange(len(rows))), DEFAULT)
-    sampler.avoid_swerves(lambda images: np.zeros(len(images)))
-    drawn = sampler._draw_rows(10_000, np.random.default_rng(0))
-    assert (steering[drawn] != 0).mean() < 0.01
+def test_a_recipe_refuses_what_it_does_not_know():
+    with pytest.raises(UserError, match="adam, muon"):
+        dataclasses.replace(DEFAULT, optimizer="sgd")

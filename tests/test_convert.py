@@ -9,17 +9,19 @@ import cv2
 import h5py
 import numpy as np
 import pytest
-from conftest import call, refusal
+from conftest import call, free_port, refusal
+from sklearn.linear_model import Ridge
 
 import convert
+import drive
 import score
-from understudy import frames
+from understudy import frames, geometry
 from understudy.backend import keras
-from understudy.model_files import model_file, preprocessing
+from understudy.model_files import driver, model_file, preprocessing, probes
 from understudy.recipes import Input
 
 layers = keras.layers
-FRAMES = model_file.probe_frames()
+FRAMES = probes.frames()
 RNG = np.random.default_rng(0)
 WEIGHTS = {
     "conv": [RNG.normal(0, 0.1, (3, 3, 3, 2)), RNG.normal(0, 0.1, 2)],
@@ -74,7 +76,7 @@ def by_hand(images):
 
 
 def steering(path):
-    return model_file.load(Path(path)).steer(FRAMES)
+    return driver.load(Path(path)).steer(FRAMES)
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -95,6 +97,8 @@ def test_older_files_steer_as_they_did(version, form):
         (Input(color="bgr"), lambda image: cv2.cvtColor(image, cv2.COLOR_RGB2BGR)),
         (Input(color="yuv"), lambda image: cv2.cvtColor(image, cv2.COLOR_RGB2YUV)),
         (Input(color="yuv-swapped"), lambda image: cv2.cvtColor(image, cv2.COLOR_BGR2YUV)),
+        (Input((60, 135), (20, 300)), lambda image: image[60:135, 20:300]),
+        (Input(color="grey"), lambda image: cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)[..., None]),
         (Input(blur=3), lambda image: cv2.GaussianBlur(image, (3, 3), 0)),
         (Input(blur=5), lambda image: cv2.GaussianBlur(image, (5, 5), 0)),
         (Input(size=(66, 200)), lambda image: cv2.resize(image, (200, 66))),
@@ -138,7 +142,7 @@ def branching(shape):
     features = base(images)
     joined = layers.Add()([features, layers.Conv2D(4, 1, activation="elu")(features)])
     model = keras.Model(images, layers.Dense(1)(layers.GlobalAveragePooling2D()(joined)))
-    model.set_weights([np.abs(RNG.normal(0, 0.2, weight.shape)) for weight in model.get_weights()])
+    model.set_weights([np.abs(RNG.normal(0, 0.08, weight.shape)) for weight in model.get_weights()])
     return model
 
 
@@ -156,38 +160,107 @@ def test_a_keras_3_lambda_is_replaced_by_its_meaning():
         layers.Lambda(lambda x: x / 255 - 0.5),
         layers.Lambda(lambda x: keras.ops.image.resize(x, (8, 16)), (8, 16, 3)),
     ]
-    model = keras.Sequential([keras.Input((160, 320, 3)), *stack, layers.Flatten(), layers.Dense(1)])
+    model = keras.Sequential([keras.Input((160, 320, 3)), *stack, layers.Flatten(), layers.Dense(1)], name="old")
     model.save("old.keras")
     call(convert, "old.keras", "--out", "new.h5", "--lambda", "x/255-0.5", "--lambda", "resize 16x8")
     np.testing.assert_allclose(steering("new.h5"), model_file.probe(model).ravel(), atol=1e-4)
 
 
-def test_the_rest_get_the_command_to_run(other_laps):
-    message = refusal(score, write_old(old_layers(2, (160, 320, 3))), "--data", other_laps)
-    assert "'scale'" in message and '--lambda "x/255-0.5"' in message and '--lambda "x/127.5-1"' in message
-    branching((66, 200, 3)).save("small.h5")
-    assert "small.h5 --out converted.h5 --like course" in refusal(score, "small.h5", "--data", other_laps)
-    branching((32, 128, 3)).save("other.h5")
-    call(convert, *shlex.split(refusal(score, "other.h5", "--data", other_laps).splitlines()[1])[-9:])
-    assert steering("converted.h5").shape == (4,)
-    assert "--resize 200x66" in refusal(convert, "small.h5", "--out", "new.h5", "--crop", "60:135")
-    unscaled = keras.Sequential(
-        [keras.Input((160, 320, 3)), layers.GlobalAveragePooling2D(), layers.Dense(1, kernel_initializer="ones")]
+def test_one_lambda_may_do_several_things():
+    both = layers.Lambda(lambda x: keras.ops.image.resize(x, (6, 20)) / 255, (6, 20, 3))
+    model = keras.Sequential([keras.Input((160, 320, 3)), both, layers.Flatten(), layers.Dense(1, "softsign")])
+    model.save("old.h5")
+    assert "with this --lambda, its weights do not fit" in refusal(
+        convert, "old.h5", "--out", "new.h5", "--lambda", "x/255"
     )
-    unscaled.save("unscaled.h5")
-    assert "--scale" in refusal(score, "unscaled.h5", "--data", other_laps)
+    call(convert, "old.h5", "--out", "new.h5", "--lambda", "resize 20x6, x/255")
+    np.testing.assert_allclose(steering("new.h5"), model_file.probe(model).ravel(), atol=1e-4)
+
+
+def test_a_printed_command_guesses_nothing_and_finds_what_fits(other_laps, other, capsys):
+    """The old model is a linear one, fitted to rows 60:135 in BGR from 0 to 1."""
+    pictures, angles = [], []
+    for camera, offset_m in zip(("center", "left", "right"), geometry.CAMERA_OFFSETS_M, strict=True):
+        pictures += [
+            cv2.resize(frames.read(path)[60:135, :, ::-1], (20, 6)).ravel() / 255 for path in other.rows[camera]
+        ]
+        angles += list(geometry.pursuit_steering(other.paths_ahead()[0], geometry.View(offset_m)))
+    fit = Ridge(0.1).fit(pictures, angles)
+    old = keras.Sequential([keras.Input((6, 20, 3)), layers.Flatten(), layers.Dense(1)])
+    old.set_weights([fit.coef_[:, None], np.array([fit.intercept_])])
+    old.save("old.h5")
+
+    command = refusal(score, "old.h5", "--data", other_laps).splitlines()[1]
+    assert not {"--color", "--scale", "--like", "--crop"} & set(command.split())
+    call(convert, *shlex.split(command[command.index("old.h5") :]))
+    assert '--crop 60:135 --resize 20x6 --color bgr --scale "x/255"' in capsys.readouterr().out.splitlines()[1]
+    assert driver.load(Path("converted.h5")).about.input["color"] == "bgr"
+    assert "--resize 20x6" in refusal(convert, "old.h5", "--out", "new.h5", "--crop", "60:135")
+    assert "None of these fits" in refusal(convert, "old.h5", "--out", "new.h5", "--data", other_laps, "--scale", "x")
+
+
+def test_a_foreign_model_is_told_what_it_is_fed_and_refused_if_it_cannot_steer(other_laps, caplog):
+    assert "'scale' is a Lambda" in refusal(score, write_old(old_layers(2, (160, 320, 3))), "--data", other_laps)
+    for start, cause in [("ones", "full lock"), ("zeros", "the same on every frame")]:
+        last = layers.Dense(1, "tanh", kernel_initializer=start)
+        keras.Sequential([keras.Input((160, 320, 3)), layers.GlobalAveragePooling2D(), last]).save("bad.h5")
+        assert cause in refusal(score, "bad.h5", "--data", other_laps)
+        assert cause in refusal(drive, "bad.h5", "--port", free_port())
+    branching((160, 320, 3)).save("plain.h5")
+    driver.load(Path("plain.h5"))
+    assert "whole RGB frames, with values from 0 to 255" in caplog.text
+
+
+def test_the_steering_can_be_picked_from_several_outputs():
+    images = keras.Input((160, 320, 3))
+    means = layers.GlobalAveragePooling2D()(layers.Rescaling(1 / 999)(images))
+    model = keras.Model(images, [layers.Dense(2, name="pedals")(means), layers.Dense(1, name="wheel")(means)])
+    model.save("two.h5")
+    pedals, wheel = model.predict(FRAMES, verbose=0)
+    assert "3 numbers (pedals, wheel)" in refusal(convert, "two.h5", "--out", "new.h5")
+    for choice, expected in [("wheel", wheel[:, 0]), (2, pedals[:, 1])]:
+        call(convert, "two.h5", "--out", "new.h5", "--output", choice)
+        np.testing.assert_allclose(steering("new.h5"), expected, atol=1e-5)
+
+
+def test_sound_files_with_odd_habits_open():
+    stack = [
+        layers.Rescaling(1 / 999),
+        layers.SpatialDropout2D(0.2),
+        layers.Conv2D(2, 8, 8),
+        layers.GlobalMaxPooling2D(),
+    ]
+    model = keras.Sequential([keras.Input((160, 320, 3)), *stack, layers.Dense(1, "softsign")])
+    for name in ("plain.h5", "plain.keras"):
+        model.save(name)
+    with h5py.File(shutil.copy("plain.h5", "no-input-layer.h5"), "r+") as file:
+        description = json.loads(file.attrs["model_config"])
+        del description["config"]["layers"][0]
+        file.attrs["model_config"] = json.dumps(description)
+    with zipfile.ZipFile("plain.keras") as source, zipfile.ZipFile("windows.keras", "w") as target:
+        with h5py.File(source.extract("model.weights.h5"), "r+") as file:
+            for name in list(file["layers"]):
+                file.move(f"layers/{name}", f"layers\\{name}")
+            del file["layers"]
+        target.write("model.weights.h5")
+        target.writestr("config.json", source.read("config.json"))
+    misnamed = shutil.copy("plain.h5", "hdf5.keras"), shutil.copy("plain.keras", "zip.h5")
+    for name in ("no-input-layer.h5", "windows.keras", *misnamed):
+        np.testing.assert_allclose(steering(name), model_file.probe(model).ravel(), atol=1e-5)
 
 
 @pytest.mark.parametrize(
     ("index", "kind", "options", "cause"),
     [
-        (2, "LSTM", {}, "'leak' (LSTM)"),
+        (2, "MyLayer", {}, "'leak' (MyLayer)"),
+        (2, "TimeDistributed", {"layer": {"class_name": "Lambda", "config": {"name": "inner"}}}, "'inner' (Lambda)"),
+        (2, "StringLookup", {"vocabulary": "elsewhere.txt"}, "'leak' (StringLookup)"),
         (2, "TFSMLayer", {"filepath": "elsewhere"}, "'leak' (TFSMLayer)"),
         (2, "Activation", {"activation": {"module": "os", "class_name": "function", "config": "system"}}, "activation"),
         (1, "Conv2D", {"data_format": "channels_first"}, "channels first"),
         (1, "Conv2D", {"filters": 10**7}, "limit"),
         (2, "UpSampling2D", {"size": [10**5, 10**5]}, "limit"),
-        (1, "Conv2D", {"filters": 5}, "damaged"),
+        (1, "Conv2D", {"filters": 5}, "weights do not fit"),
     ],
 )
 def test_what_cannot_be_rebuilt_is_refused_by_name(index, kind, options, cause):
@@ -230,17 +303,17 @@ def test_broken_model_files_get_a_short_error(trained):
         lambda file, name, _: file.create_dataset(name, (10**6, 10**6), "f", chunks=True)
     )
     keras.Sequential([keras.Input((160, 320, 3)), layers.GlobalAveragePooling2D()]).save("three.keras")
-    assert "not one steering angle" in cause("three.keras")
-    assert zipfile.is_zipfile("three.keras")
+    assert "gives 3 numbers" in cause("three.keras")
 
 
 def test_exports_steer_the_same_and_overwrite_nothing(trained):
     Path("out.keras").write_bytes(b"earlier")
     for name in ("out.keras", "out.json"):
         call(convert, trained, "--out", name)
-        np.testing.assert_allclose(steering(name), steering(trained), atol=1e-5)
-        assert model_file.load(Path(name)).about["practice_only"]
+        np.testing.assert_allclose(steering(name), steering(trained), atol=1e-4)
+        assert driver.load(Path(name)).about.practice_only
     assert Path("replaced-out.keras").read_bytes() == b"earlier"
+    assert "never written" in refusal(convert, "out.keras", "--out", "out.keras")
     assert "inside it already" in refusal(convert, trained, "--out", "again.h5", "--color", "yuv")
 
 
@@ -249,7 +322,7 @@ def test_tflite_steers_the_same_in_its_own_runtime(trained, jpeg):
     call(convert, trained, "--out", "out.tflite")
     runtime, frame = litert.Interpreter("out.tflite"), frames.decode(jpeg)[None]
     (angle,) = runtime.get_signature_runner()(frames=frame.astype(np.float32)).values()
-    assert angle.item() == pytest.approx(model_file.load(trained).steer(frame).item(), abs=1e-4)
+    assert angle.item() == pytest.approx(driver.load(trained).steer(frame).item(), abs=1e-3)
 
 
 def test_onnx_steers_the_same_in_its_own_runtime(trained, jpeg):
@@ -257,4 +330,4 @@ def test_onnx_steers_the_same_in_its_own_runtime(trained, jpeg):
     call(convert, trained, "--out", "out.onnx")
     frame = frames.decode(jpeg)[None]
     (angle,) = onnxruntime.InferenceSession("out.onnx").run(None, {"frames": frame.astype(np.float32)})
-    assert angle.item() == pytest.approx(model_file.load(trained).steer(frame).item(), abs=1e-4)
+    assert angle.item() == pytest.approx(driver.load(trained).steer(frame).item(), abs=1e-3)

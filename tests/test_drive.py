@@ -1,9 +1,11 @@
 import base64
 import errno
+import itertools
 import json
 import queue
 import re
 import select
+import shutil
 import signal
 import socket
 import sys
@@ -13,27 +15,36 @@ import urllib.error
 import urllib.request
 from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import socketio
 import websocket
-from conftest import refusal, serving
+from conftest import FORMAT_1, ROOT, free_port, refusal, serving, start, wait_for
 from hypothesis import given
 from hypothesis import strategies as st
 
 import drive
 from understudy import files, frames
-from understudy.model_files import model_file
+from understudy.model_files import driver, model_file
+from understudy.model_files.about import About
+from understudy.model_files.driver import Sight
 from understudy.practice.client import IDLE, LOCALES, Client
 from understudy.serving import live, recorder, wire
+from understudy.serving.server import listen
 
 
 def next_event(client):
     while not (packet := client.socket.recv()).startswith("42"):
         pass
     return packet
+
+
+def steers(angles):
+    return SimpleNamespace(see=lambda *_: Sight(np.array([next(angles)])))
 
 
 def http(port, path, body=None, **headers):
@@ -65,10 +76,10 @@ def test_the_stand_in_misreads_as_the_real_client_does():
 
 @pytest.mark.parametrize("locale", LOCALES)
 def test_the_models_steering_arrives_unchanged(server, trained, jpeg, locale):
-    expected = model_file.load(trained).steer(frames.decode(jpeg)[None]).item()
+    expected = [driver.load(trained).steer(frames.decode(jpeg)[None], mph).item() for mph in (12.3456, 29.5)]
     with Client(server.port, locale) as client:
         slow, fast = client.ask(jpeg, 12.3456), client.ask(jpeg, 29.5)
-    assert slow.steering == fast.steering == pytest.approx(expected, abs=1e-5)
+    assert [slow.steering, fast.steering] == pytest.approx(expected, abs=1e-5)
     assert slow.throttle > 0.5 and fast.throttle < 0
 
 
@@ -85,9 +96,30 @@ def test_manual_mode_is_answered_with_an_empty_object(server, jpeg):
         assert client.ask(jpeg, 10).throttle > 0
 
 
-def test_a_client_that_missed_its_cue_is_nudged(server):
+def test_a_client_that_missed_its_cue_is_nudged_with_a_neutral_steer(server, jpeg):
     with Client(server.port) as client:
-        assert client.reply() is None
+        event, controls = json.loads(next_event(client)[2:])
+        assert (event, float(controls["steering_angle"]), float(controls["throttle"])) == ("steer", 0, 0)
+        assert client.ask(jpeg, 10).throttle > 0
+
+
+def test_nudges_leave_no_more_messages_in_flight(server, jpeg):
+    with Client(server.port) as client:
+        nudges = [next_event(client) for _ in range(2)]
+        for _ in range(2 + len(nudges)):  # a stalled simulator wakes, and answers the opening and each nudge
+            client.emit(client.telemetry(jpeg, 10, IDLE))
+        assert all(client.reply().throttle > 0 for _ in range(2))
+        assert not select.select([client.socket.sock], [], [], 0.5)[0]
+        assert client.ask(jpeg, 10).throttle > 0
+
+
+def test_replies_do_not_wait_for_an_acknowledgement():
+    with (
+        listen("127.0.0.1", 0) as listener,
+        socket.create_connection(listener.getsockname()),
+        listener.accept()[0] as link,
+    ):
+        assert link.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 def test_each_telemetry_in_flight_gets_exactly_one_reply_in_order(server, jpeg):
@@ -120,7 +152,7 @@ def test_every_kind_of_bad_frame_gets_a_safe_reply(server, jpeg):
 
 def test_steering_is_clipped_and_never_non_finite(jpeg, caplog):
     outputs = iter([3.0, np.nan, np.inf])
-    pilot = drive.Pilot(lambda _: [next(outputs)], live.Status(20))
+    pilot = drive.Pilot(steers(outputs), live.Status(20))
     telemetry = {"image": base64.b64encode(jpeg), "speed": "5.0"}
     replies = [pilot.reply("car", telemetry)[1] for _ in range(3)]
     assert [float(reply["steering_angle"]) for reply in replies] == [1, 1, 1]
@@ -158,19 +190,38 @@ def test_a_standard_client_works_too(server, jpeg, transport):
         client.eio.disconnect(abort=True)
 
 
-@pytest.mark.parametrize("quick_ack", [wire.QUICK_ACK, None])
-def test_a_first_fragment_is_acknowledged_at_once(quick_ack, monkeypatch):
-    from unittest import mock
+def test_without_quick_acks_a_first_fragment_is_answered_with_a_no_op(jpeg, trained, tmp_path):
+    """As on Windows and macOS."""
+    script = tmp_path / "elsewhere.py"
+    script.write_text("import socket\nvars(socket).pop('TCP_QUICKACK', None)\nimport drive\ndrive.main()\n")
+    with start(script, trained, "--port", port := free_port(), env={"PYTHONPATH": str(ROOT)}) as process:
+        try:
+            wait_for(process, "AUTONOMOUS MODE")
+            with Client(port) as client:
+                assert client.ask(jpeg, 10).throttle > 0
+                client.socket.send_frame(websocket.ABNF.create_frame(b'42["tele', websocket.ABNF.OPCODE_TEXT, fin=0))
+                assert client.socket.recv() == "6"
+        finally:
+            process.kill()
 
-    monkeypatch.setattr(wire, "QUICK_ACK", quick_ack)
-    monkeypatch.setattr(wire.WebSocketsSansIOProtocol, "data_received", lambda self, data: None)
-    protocol = wire.PromptWebSocket.__new__(wire.PromptWebSocket)
-    protocol.frames, protocol.transport = [b"42"], mock.Mock(**{"is_closing.return_value": False})
-    protocol.data_received(b"")
-    if quick_ack:
-        protocol.transport.get_extra_info().setsockopt.assert_called_once_with(socket.IPPROTO_TCP, quick_ack, 1)
-    else:
-        protocol.transport.write.assert_called_once_with(websocket.ABNF(1, 0, 0, 0, 1, 0, b"6").format())
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's count of unacknowledged bytes")
+def test_a_first_fragment_is_acknowledged_before_the_delayed_ack(server, jpeg):
+    import fcntl
+    import termios
+
+    def acknowledged_soon():
+        for _ in range(20):  # Linux acknowledges a new connection's first packets at once anyway
+            client.ask(jpeg, 10)
+        client.socket.send_frame(websocket.ABNF.create_frame(b'42["telemetry",', websocket.ABNF.OPCODE_TEXT, fin=0))
+        time.sleep(0.025)  # a delayed acknowledgement takes 40 ms or more
+        waiting = fcntl.ioctl(client.socket.sock, termios.TIOCOUTQ, bytes(4))
+        client.socket.send_frame(websocket.ABNF.create_frame(b"null]", websocket.ABNF.OPCODE_CONT))
+        assert client.reply() is None
+        return not any(waiting)
+
+    with Client(server.port) as client:
+        assert any(acknowledged_soon() for _ in range(5))
 
 
 def test_other_web_origins_are_refused(server):
@@ -191,8 +242,6 @@ def test_other_web_origins_are_refused(server):
 
 
 def test_it_listens_on_loopback_only(server):
-    import psutil
-
     listening = [link.laddr for link in psutil.Process(server.pid).net_connections() if link.status == "LISTEN"]
     assert listening == [("127.0.0.1", server.port)]
 
@@ -204,7 +253,24 @@ def test_an_oversized_message_ends_only_its_connection(server, jpeg):
         assert client.ask(jpeg, 10).throttle > 0
 
 
+def test_with_no_model_named_it_takes_model_h5_or_else_the_shipped_one(trained):
+    with serving("--speed=9") as process:
+        assert "shipped model drives" in process.greeting and "lake.h5 at 9 mph" in process.greeting
+    shutil.copy(trained, "model.h5")
+    with serving("--speed=9") as process:
+        assert "Driving model.h5" in process.greeting
+        assert not any("tensorflow" in part.path for part in psutil.Process(process.pid).memory_maps())
+
+
+def test_a_missing_backend_gets_one_line(copy):
+    Path("torch.py").write_text("raise ModuleNotFoundError(name='torch')")
+    process = start("convert.py", FORMAT_1, "--out", "new.h5", env={"KERAS_BACKEND": "torch", "PYTHONPATH": "."})
+    (line,) = process.communicate()[1].splitlines()
+    assert process.returncode == 1 and "pip install torch" in line
+
+
 def test_a_busy_port_and_a_missing_model_are_explained(server, trained):
+    assert "no model at typo.h5" in refusal(drive, "typo.h5", "--port", free_port())
     assert f"Port {server.port} is in use" in refusal(drive, trained, "--port", server.port)
     assert "practice laps only" in server.greeting and "at 20 mph" in server.greeting
 
@@ -212,8 +278,7 @@ def test_a_busy_port_and_a_missing_model_are_explained(server, trained):
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_run_is_saved_whole_beside_what_was_there(trained, jpeg, stop):
-    slow = model_file.load(trained)
-    model_file.save(slow.model, Path("slow.h5"), {"typical_speed_mph": 12.0})
+    model_file.save(model_file.read(trained)[0], Path("slow.h5"), About(typical_speed_mph=12.0))
     Path("run1").mkdir()
     Path("run1/mine.jpg").write_bytes(b"mine")
     with serving("slow.h5", "run1", env={"TZ": "Asia/Tokyo"}) as process, Client(process.port) as client:
@@ -250,7 +315,7 @@ def test_a_full_disk_stops_the_recording_and_not_the_car(jpeg, monkeypatch, capl
 
     monkeypatch.setattr(Path, "write_bytes", full)
     run = recorder.Recorder(Path("run"))
-    pilot = drive.Pilot(lambda _: [0.5], live.Status(20), run)
+    pilot = drive.Pilot(steers(itertools.repeat(0.5)), live.Status(20), run)
     replies = [pilot.reply("car", {"image": base64.b64encode(jpeg), "speed": "5"})[1] for _ in range(50)]
     run.close()
     assert all(float(reply["throttle"]) > 0 for reply in replies)

@@ -10,21 +10,17 @@ from conftest import ROOT, call
 
 import convert
 import data_utils
+from benchmarks.harness import PUBLIC_MODELS
 from understudy import frames, geometry
-from understudy.model_files import model_file
+from understudy.model_files import driver, probes
+from understudy.recipes import Input
+from understudy.road import reader
 from understudy.scoring import closed_loop
-
-PUBLIC_MODELS = {
-    "keras1-json-weights": "--crop 60:140 --resize 128x32 --scale x/255",
-    "keras1-lambda": "--crop 60:135 --resize 200x66 --color yuv-swapped --lambda x/127.5-1",
-    "keras2-course": "--like course --crop 60:140",
-    "keras2-lambda": "--lambda x/255-0.5",
-}
 
 
 @pytest.fixture(scope="module")
-def rows(field):
-    return data_utils.load([field / "recordings" / "lake-mouse"]).rows
+def mouse(field):
+    return data_utils.load(field / "recordings" / "lake-mouse")
 
 
 def test_every_real_log_reads_as_expected(field):
@@ -37,29 +33,39 @@ def test_every_real_log_reads_as_expected(field):
 
 
 @pytest.mark.parametrize(("camera", "name"), [(1, "left"), (2, "right")])
-def test_the_centre_frame_reprojects_onto_a_real_side_frame(rows, camera, name):
+def test_the_centre_frame_reprojects_onto_a_real_side_frame(mouse, camera, name):
     view, errors = geometry.View(geometry.CAMERA_OFFSETS_M[camera], 0, geometry.RECORDING_PITCH_RAD), []
-    for _, row in rows[::25].iterrows():
+    for _, row in mouse.rows[::25].iterrows():
         centre, side = frames.read(row["center"]), frames.read(row[name]).astype(float)
-        warped = geometry.whole_view(centre, 0, view, centre)
+        warped = geometry.reproject(centre[None], 0, view, Input())[0]
         errors.append([np.abs(frame - side)[75:125, 60:260].mean() for frame in (warped, centre)])
     warped_error, unwarped_error = np.mean(errors, axis=0)
     assert warped_error < 0.5 * unwarped_error
 
 
 @pytest.mark.parametrize("name", PUBLIC_MODELS)
-def test_public_models_match_their_references(field, rows, name):
+def test_public_models_match_their_references(field, mouse, name):
     folder = field / "models" / name
     call(convert, folder / "model.h5", "--out", "new.h5", *PUBLIC_MODELS[name].split())
-    about, steer = json.loads((folder / "about.json").read_text()), model_file.load(Path("new.h5")).steer
+    about, model = json.loads((folder / "about.json").read_text()), driver.load(Path("new.h5"))
     reference = about["steering_on_lake_mouse"]
     images = np.stack([frames.read(field / "recordings/lake-mouse/IMG" / image) for image in reference])
-    np.testing.assert_allclose(steer(images), list(reference.values()), atol=0.02)
-    assert closed_loop.drive(steer, rows)["intervened"].sum() == pytest.approx(
-        about["interventions_on_lake_mouse"], abs=3
-    )
+    np.testing.assert_allclose(model.steer(images), list(reference.values()), atol=0.02)
+    assert closed_loop.drive(model, mouse)["failed"].sum() == pytest.approx(about["interventions_on_lake_mouse"], abs=3)
 
 
-def test_the_shipped_model_beats_the_best_public_one(rows):
-    assert closed_loop.drive(None, rows)["intervened"].sum() == pytest.approx(42, abs=3)
-    assert closed_loop.drive(model_file.load(ROOT / "models/lake.h5").steer, rows)["intervened"].sum() <= 3
+def test_the_shipped_model_beats_the_best_public_one(mouse):
+    assert closed_loop.drive(None, mouse)["failed"].sum() == pytest.approx(42, abs=3)
+    assert closed_loop.drive(driver.load(ROOT / "models/lake.h5"), mouse)["failed"].sum() <= 2
+
+
+@pytest.mark.parametrize("name", ["lake-keys", "lake-mouse", "jungle", "mountain"])
+def test_the_reader_measures_the_side_cameras_spacing(field, name):
+    reading = reader.read(data_utils.load(field / "recordings" / name))
+    assert reading.spacing_m == pytest.approx(1.63, rel=0.15) and reading.lane == 0
+
+
+@pytest.mark.parametrize("case", ["build-input-shape", "spatial-dropout", "hdf5-named-keras", "keras2-zip-windows"])
+def test_sound_public_model_files_open(field, case):
+    for path in (field / "cases" / case).glob("*.[hk]*"):
+        assert driver.load(path).steer(probes.frames()).std() > 0

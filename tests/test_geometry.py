@@ -8,11 +8,13 @@ from understudy import car, geometry
 from understudy.geometry import RECORDING_PITCH_RAD, View
 from understudy.practice.scenery import RECORDING_PITCH_DEG, Scenery
 from understudy.practice.tracks import Track
+from understudy.recipes import Input
 
-LOOKAHEAD_M = (10, 6)
 ROAD = np.s_[75:125, 70:250]
 U, V = np.linspace(20, 300, 8), np.linspace(0, 130, 8)
-views = st.builds(View, st.floats(-2, 2), st.floats(-0.2, 0.2), st.floats(0.1, 0.2), st.floats(-0.03, 0.03), st.just(1))
+views = st.builds(
+    View, st.floats(-2, 2), st.floats(-0.2, 0.2), st.floats(0.1, 0.2), st.floats(-0.03, 0.03), st.just(1), st.just(0)
+)
 
 
 @pytest.fixture(scope="module")
@@ -38,12 +40,12 @@ def test_a_reprojection_matches_the_independent_renderer(world, offset_m, headin
     camera = int(geometry.nearest_camera(view.camera_offset_m(), np.ones(3, bool)))
     source = world.frame(axle, facing, ["center", "left", "right"][camera], RECORDING_PITCH_DEG)
     true = world.frame(axle + 1j * facing * offset_m, facing * np.exp(1j * heading_rad)).astype(float)
-    assert np.abs(geometry.whole_view(source, camera, view, source) - true)[ROAD].mean() < 2
+    assert np.abs(geometry.reproject(source[None], camera, view, Input())[0] - true)[ROAD].mean() < 2
 
 
 @given(steering=st.floats(-1, 1))
 def test_pursuit_of_an_arc_gives_its_own_angle(steering):
-    label = geometry.pursuit_steering(car.arcs(np.array([steering])), View(), LOOKAHEAD_M)
+    label = geometry.pursuit_steering(car.arcs(np.array([steering])), View())
     assert label == pytest.approx(steering, abs=1e-5)
 
 
@@ -51,14 +53,14 @@ def test_pursuit_of_an_arc_gives_its_own_angle(steering):
 def test_a_mirrored_view_has_the_opposite_label(view, steering):
     path = car.arcs(np.array([steering]))
     mirrored = View(-view.offset_m, -view.heading_rad, view.pitch_rad, -view.bend_per_m, -1)
-    assert geometry.pursuit_steering(path, mirrored, LOOKAHEAD_M) == pytest.approx(
-        -geometry.pursuit_steering(path, view, LOOKAHEAD_M), abs=1e-5
+    assert geometry.pursuit_steering(geometry.in_view(path, mirrored), mirrored) == pytest.approx(
+        -geometry.pursuit_steering(geometry.in_view(path, view), view), abs=1e-5
     )
 
 
 def test_labels_steer_back_to_the_path_and_into_a_bend():
     def label(view):
-        return geometry.pursuit_steering(car.arcs(np.zeros(1)), view, LOOKAHEAD_M).item()
+        return geometry.pursuit_steering(geometry.in_view(car.arcs(np.zeros(1)), view), view).item()
 
     assert label(View(offset_m=1)) == pytest.approx(np.degrees(np.arctan(2.87 * -2 / 101)) / 25, abs=1e-4)
     assert label(View(heading_rad=0.1)) < -0.1
@@ -71,9 +73,18 @@ def test_a_held_angle_is_dead_reckoned_as_its_arc(steering, speed, seed):
     rows = pd.DataFrame({"time_s": times_s, "steering": steering, "speed": speed, "stretch": 1})
     paths, known = car.paths_ahead(rows)
     assert known[0] and not known[-1]
-    np.testing.assert_allclose(paths, car.arcs(np.full(60, steering)), atol=0.05)
+    reached = np.isfinite(paths)
+    assert reached[:, : car.KNOWN_PATH_M].all()
+    np.testing.assert_allclose(paths[reached], car.arcs(np.full(60, steering))[reached], atol=0.05)
 
 
 def test_the_wheels_lag_by_a_tenth_of_a_second():
     step = pd.DataFrame({"time_s": np.arange(4) / 10, "steering": [0, 1, 1, 1]})
     np.testing.assert_allclose(car.driven_steering(step), 1 - np.exp([0, -1, -2]))
+
+
+@given(ahead_m=st.floats(6, 30), right_m=st.floats(-3, 3))
+def test_a_place_on_the_ground_is_drawn_where_its_ray_lands(ahead_m, right_m):
+    (u, v), *_ = geometry.to_pixels(np.array([ahead_m + 1j * right_m]))
+    x, _, z, nearness = geometry.rays(View(), np.array([u]), np.array([v]))
+    assert ((z + 1j * x) / nearness).item() == pytest.approx(ahead_m + 1j * right_m, abs=0.01)

@@ -1,3 +1,4 @@
+import zipfile
 from pathlib import Path
 
 import pandas as pd
@@ -134,12 +135,44 @@ def test_columns_follow_the_header():
     [
         ("", "no usable rows"),
         ("a,b\n1,2\n", "no usable rows"),
-        ("center,left,right,steering\nc.jpg,,,0", "no throttle"),
+        ("center,left,right,throttle,brake,speed\nc.jpg,,,0,0,1", "no steering column"),
+        ("0.jpg 0.000000\n1.jpg 3.500000\n", "SullyChen"),
+        ("".join(line(f"{angle},1,0,30.2") for angle in (0, 0.4, 3.5, -7.25, 0, 12.5)), "in degrees, divide it by 25"),
+        ("".join(line(f"0.1,{pedal},0,30.2") for pedal in (0, 1, 55, 100, 100)), "throttle column must run from"),
+        (
+            ",center,left,right,steering,speed,throttle,break\n"
+            + "".join(f"{i}," + line(f"0.0,1,0,{speed}") for i, speed in enumerate([0.2, 0.7, 5.1, 12.4, 20.3])),
+            "header .* contradicts the values",
+        ),
     ],
 )
 def test_a_file_that_is_no_log_is_refused(text, cause):
     with pytest.raises(UserError, match=cause):
         read(text)
+
+
+def test_a_header_typed_over_the_first_row():
+    table = read("camera_center,camera_left,camera_right,steering,0,0,speed\n" + line("-0.2,1,0,30.19"))
+    assert table[VALUES].to_numpy().tolist() == [[-0.2, 1, 0, 30.19]]
+
+
+@pytest.mark.parametrize("top", ["", "image,steering\n", "center;angle\n"])
+def test_a_log_of_only_image_and_steering(top):
+    table = read(top + "IMG/a.jpg,-0.25\nIMG/b.jpg,0\n".replace(",", ";" if ";" in top else ","))
+    assert table["steering"].tolist() == [-0.25, 0] and table["speed"].isna().all()
+
+
+def test_a_name_keeps_the_folders_that_tell_it_from_another():
+    text = "C:\\me\\IMG\\x.jpg,,,0.5,1,0,9\nC:\\me\\IMG_flipped\\x.jpg,,,-0.5,1,0,9\nC:\\me\\IMG\\y.jpg,,,0,1,0,9\n"
+    assert read(text)["center"].tolist() == ["IMG/x.jpg", "IMG_flipped/x.jpg", "y.jpg"]
+
+
+@pytest.mark.parametrize(("member", "step"), [("xl/workbook.xml", "save it as CSV"), ("IMG/a.jpg", "Unzip it first")])
+def test_archives_are_named(member, step):
+    with zipfile.ZipFile(LOG, "w") as archive:
+        archive.writestr(member, line("0,1,0,30.1"))
+    with pytest.raises(UserError, match=step):
+        read_log(LOG)
 
 
 def test_a_huge_log_is_refused_unread():

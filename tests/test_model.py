@@ -1,160 +1,258 @@
-import errno
 import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import ROOT, call, refusal, run, serving, start, wait_for
+from conftest import FORMAT_1, ROOT, call, misuse, refusal, run, serving, start, train, wait_for
 
+import convert
 import data_utils
 import model
-from understudy import networks
-from understudy.backend import keras
-from understudy.model_files import model_file
+import runs
+from understudy import frames
+from understudy.backend import keras, layers
+from understudy.cli import UserError
+from understudy.model_files import driver, model_file, probes
+from understudy.model_files.about import About
 from understudy.practice.client import Client
 from understudy.recipes import RECIPES
+from understudy.reporting import report
+from understudy.road import reader, shape
 from understudy.scoring import closed_loop
-from understudy.training import options as train_options
-from understudy.training import trainer as training
+from understudy.training import choice, optimizers, options
+from understudy.training.trainer import Epoch
 
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals and limits")
+BRIEFLY = "--samples", 64, "--batch-size", 32, "--epochs", 1
 
 
-def train(*args):
-    call(model, *args)
-    return json.loads(max(Path("models").glob("*/settings.json"), key=os.path.getmtime).read_text())
+@pytest.fixture(autouse=True)
+def without_report(monkeypatch):
+    """It is tested once, with the pictures. Here it would be half of the time."""
+    monkeypatch.setattr(report, "write", lambda record, *_: record.folder / "report.html")
+    monkeypatch.setattr(model, "_figures", lambda *_: {})
 
 
 def weights(path="model.h5"):
     return np.concatenate([weight.ravel() for weight in model_file.read(Path(path))[0].get_weights()])
 
 
+def steering(path="model.h5"):
+    return driver.load(Path(path)).steer(probes.frames())
+
+
+def settled(*args):
+    parser = options.parser("", [])
+    return options.settle(parser, parser.parse_args(args))[1]
+
+
 def test_a_first_run_practises_and_says_so(first_run):
     folder, out, err = first_run
-    assert "PRACTICE laps" in out and "on the " in out and "python drive.py model.h5" in out
-    assert "no intervention" in out and "never steers needs" in out
-    assert "tensorflow" not in err.lower() and "warning" not in err.lower()
-    assert not (folder / "data").exists()
+    assert "PRACTICE laps" in out and "starting from the pretrained road network" in out and "drive.py model.h5" in out
+    assert (
+        "\nReady: no departure" in out and "Held-out road:" in out and "Trained road:" in out and "never steers" in out
+    )
+    assert not err and not (folder / "data").exists()
     (run_folder,) = (folder / "models").iterdir()
     assert (run_folder / "model.h5").read_bytes() == (folder / "model.h5").read_bytes()
     history = pd.read_csv(run_folder / "history.csv")
-    assert history["loss"].iloc[-1] < history["loss"].iloc[0] / 2
+    assert history["val_loss"].iloc[-1] < history["val_loss"].iloc[0]
 
 
-def test_plain_keras_opens_the_model_and_it_knows_its_making(trained):
-    plain = keras.models.load_model(trained)
+def test_plain_keras_opens_the_model_and_gets_the_steering_for_20_mph(trained):
+    plain, pilot = keras.models.load_model(trained), driver.load(trained)
     assert (plain.input_shape, plain.output_shape) == ((None, 160, 320, 3), (None, 1))
     assert all(
-        type(layer).__module__.startswith("keras.") and type(layer).__name__ != "Lambda" for layer in plain.layers
+        type(layer).__module__.startswith("keras.") and type(layer) is not layers.Lambda for layer in plain.layers
     )
-    driver = model_file.load(trained)
-    np.testing.assert_allclose(driver.steer(model_file.probe_frames()), model_file.probe(plain).ravel(), atol=1e-5)
-    assert driver.about["format"] == 1 and driver.about["practice_only"]
-    assert driver.about["recipe"]["samples"] == 20_000 and 20 < driver.about["typical_speed_mph"] < 30
+    np.testing.assert_allclose(pilot.steer(probes.frames(), 20), model_file.probe(plain).ravel().clip(-1, 1), atol=3e-3)
+    assert pilot.about.format == 2 and pilot.about.practice_only and pilot.about.lane == 0
+    assert pilot.about.recipe["samples"] == 6_000 and 20 < pilot.about.typical_speed_mph < 30
 
 
 def test_pilotnet_has_its_published_size():
-    assert sum(np.prod(weight.shape) for weight in networks.build(RECIPES["pilotnet"])[0].trainable_weights) == 252_219
+    assert model.pilotnet((66, 200, 3)).count_params() == 252_219
 
 
 @pytest.mark.parametrize("name", list(RECIPES)[1:])
-def test_each_published_recipe_trains_and_saves(laps, name):
-    settings = train(laps, "--recipe", name, "--samples", 64, "--batch-size", 32, "--epochs", 1)
-    assert settings["recipe"]["name"] == name
+def test_each_other_recipe_trains_and_both_runtimes_agree(short, name, capsys):
+    settings = train(short, "--recipe", name, *BRIEFLY)
+    assert settings["recipe"]["name"] == name and "with no pretrained network" in capsys.readouterr().out
     assert (settings["held_out"] is None) == (name == "balanced-bins")
-    assert model_file.load(Path("model.h5")).steer(model_file.probe_frames()).std() > 0
+    by_keras = model_file.probe(keras.models.load_model("model.h5")).ravel()
+    np.testing.assert_allclose(driver.open_quickly(Path("model.h5")).steer(probes.frames()), by_keras, atol=1e-5)
+    assert by_keras.std() > 0
 
 
-def test_a_seed_repeats_and_no_earlier_model_is_lost(copy):
+def test_from_scratch_owes_nothing_to_the_pretrained_network(short, monkeypatch, capsys):
+    train(short, "--from-scratch", *BRIEFLY)
+    assert "random weights, with no pretrained network" in capsys.readouterr().out
+    first, read = weights(), reader.read
+
+    def misread(*args):
+        reading = read(*args)
+        reading.rows[["offset_m", "lane"]] = 1.5, 0.5
+        return reading
+
+    monkeypatch.setattr(reader, "read", misread)
+    monkeypatch.setattr(shape, "WEIGHTS", Path("gone.h5"))
+    train(short, "--from-scratch", *BRIEFLY)
+    assert np.array_equal(first, weights())
+
+
+def test_a_seed_repeats_no_earlier_model_is_lost_and_runs_are_listed(short, capsys):
     Path("model.h5").write_bytes(b"the user's own")
     results = []
-    for seed in (1, 1, 2):
-        train(copy, "--samples", 1000, "--epochs", 2, "--seed", seed)
+    for seed, name in [(1, "first"), (1, "a/second"), (2, "third")]:
+        train(short, *BRIEFLY, "--seed", seed, "--name", name)
         results.append(weights())
     assert np.array_equal(results[0], results[1]) and not np.array_equal(results[0], results[2])
     assert [path.read_bytes() for path in Path("models").glob("*/replaced.h5")] == [b"the user's own"]
-    assert len(list(Path("models").glob("*/model.h5"))) == 3
 
-
-def test_overrides_epoch_models_and_an_early_stop(copy):
-    options = "--crop 61:131 --size 64x32 --side-correction 0.2 --bins 0.1 --dropout 0.1 --batch-size 16 --cameras 1"
-    settings = train(
-        copy, *options.split(), "--learning-rate", 1e-9, "--samples", 320, "--patience", 1, "--keep-epochs"
+    with h5py.File(FORMAT_1) as file:  # a run folder as release 0.1.0 wrote it
+        old = json.loads(file.attrs["understudy"]) | {"weights": 104449, "training_s": 19.0, "validation_rmse": 0.061}
+    Path("models/2020_default").mkdir()
+    Path("models/2020_default/settings.json").write_text(
+        json.dumps(old | {"held_out": {"km": 0.2, "interventions": 1}})
     )
+    Path("models/2020_default/history.csv").write_text("epoch,loss,val_loss\n1,0.03,0.01\n")
+    table = runs.table(runs.load())
+    assert [name.rpartition("_")[2] for name in table.index] == ["default", "first", "a-second", "third"]
+    assert list(table["seed"]) == ["0", "1", "1", "2"] and list(table["network"][:2]) == ["compact", "road"]
+    assert "dropout" not in table and table["held-out interventions"].iloc[0] == "1 in 0.20 km"
+    capsys.readouterr()
+    call(runs, "first", "third")
+    assert "seed=2" in (out := capsys.readouterr().out) and "network" not in out and Path("runs.png").exists()
+    assert "holds no run with fourth" in refusal(runs, "fourth")
+
+
+def test_overrides_epoch_models_and_an_early_stop(short):
+    given = "--crop 61:131 --size 64x32 --side-correction 0.2 --bins 0.1 --dropout 0.1 --batch-size 16 --optimizer adam"
+    settings = train(short, *given.split(), "--learning-rate", 1e-9, "--samples", 320, "--patience", 1, "--keep-epochs")
     recipe = settings["recipe"]
     assert (recipe["input"]["crop"], recipe["input"]["size"], recipe["views"]) == ([61, 131], [32, 64], None)
-    assert (recipe["bins"], recipe["dropout"], recipe["batch_size"], recipe["cameras"]) == ([0.1], 0.1, 16, 1)
+    assert (recipe["bins"], recipe["dropout"], recipe["batch_size"], recipe["network"]) == ([0.1], 0.1, 16, "compact")
     (history,) = Path("models").glob("*/history.csv")
     assert len(list(history.parent.glob("epoch-*.h5"))) == len(pd.read_csv(history)) < recipe["epochs"]
 
 
-def test_the_default_recipe_takes_other_networks_crops_and_painted_shares():
-    recipe = train_options.parse("", ["--network", "pilotnet", "--crop", "60:160", "--painted", "0"])[1]
-    assert (recipe.input.shape, recipe.input.crop, recipe.views.painted) == ((66, 200), (60, 136), 0)
+def test_the_default_recipe_takes_other_networks_and_crops():
+    recipe = settled("--network", "pilotnet", "--crop", "60:160", "--made-up", "0")
+    assert (recipe.input.shape, recipe.input.crop, recipe.views.made_up, recipe.samples) == (
+        (66, 200),
+        (60, 160),
+        0,
+        100_000,
+    )
 
 
-def test_resuming_starts_from_the_earlier_weights(copy, trained):
-    train(copy, "--resume", trained, "--samples", 128, "--learning-rate", 1e-6, "--precision", "mixed_float16")
-    np.testing.assert_allclose(weights(), weights(trained), atol=1e-3)
-    assert "another network" in refusal(model, copy, "--resume", trained, "--recipe", "pilotnet")
-    assert "--samples 20000" in refusal(model, copy, "--resume", trained, "--crop", "0:60")
+@pytest.mark.parametrize(
+    "given",
+    [
+        "--optimizer sgd",
+        "--network tiny",
+        "--network road --size 64x64",
+        "--network road --from-scratch",
+        "--made-up 0.2 --recipe nvidia",
+        "--straight-below 0.1",
+        "--side-correction 0.2 --cameras 1",
+        "--patience 2 --validation 0",
+    ],
+)
+def test_an_option_that_cannot_do_what_it_says_is_refused(given):
+    assert given.split()[0] in misuse(model, *given.split())
 
 
-def test_an_earlier_epoch_is_kept_if_it_drives_better(trained, other_laps):
-    driver, rows = model_file.load(trained), data_utils.load([other_laps]).rows
-    good = driver.model.get_weights()
-    bad = [*good[:-1], good[-1] + 0.5]
-    for order, expected in [((good, bad), 1), ((bad, good), 2), ((good, good), 2)]:
-        epochs = [training.Epoch(number, 0, 0, weights) for number, weights in enumerate(order, 1)]
-        chosen, trial = model.choose(SimpleNamespace(epochs=epochs, finished=True), driver.model, driver.steer, rows)
-        assert (chosen.epoch, trial.interventions) == (expected, 0)
-        assert not closed_loop.drive(driver.steer, rows)["intervened"].any()
-    epochs = [training.Epoch(number, 0, loss, good) for number, loss in enumerate([0.3, 0.1, 0.2], 1)]
-    assert model.choose(SimpleNamespace(epochs=epochs, finished=False), driver.model, driver.steer, rows)[0].epoch == 2
+@pytest.mark.parametrize("earlier", ["trained", "format 1", "converted"])
+def test_resuming_needs_no_options(short, trained, earlier, capsys):
+    path = {"trained": trained, "format 1": FORMAT_1, "converted": Path("converted.h5")}[earlier]
+    if earlier == "converted":
+        stack = [layers.Conv2D(4, 5, 4), layers.Flatten(), layers.Dense(1, "softsign")]
+        keras.Sequential([keras.Input((20, 40, 3)), *stack]).save("old.h5")
+        call(convert, "old.h5", "--out", path, "--like", "course", "--crop", "60:140,20:300", "--resize", "40x20")
+    settings = train(short, "--resume", path, *BRIEFLY, "--learning-rate", 1e-6)
+    np.testing.assert_allclose(steering(), steering(path), atol=2e-3)
+    assert not np.array_equal(weights(), weights(path)) and "before this run" in capsys.readouterr().out
+    assert [source["name"] for source in settings["data"]][:-1] == [s.name for s in driver.load(path).about.data]
+    assert "leave out --crop" in misuse(model, short, "--resume", path, "--crop", "0:60")
 
 
-def test_a_run_that_keeps_failing_saves_nothing(copy, capsys):
+def test_what_an_earlier_model_trained_on_is_never_held_out_again(copy):
+    train(copy, *BRIEFLY, "--validation", 0, "--precision", "mixed_float16")
+    assert train(copy, "--resume", "model.h5", *BRIEFLY, "--validation", 0.3)["held_out"] is None
+    assert train(copy, *BRIEFLY)["held_out"]["km"] > 0.04
+    assert train(copy, "--resume", "model.h5", *BRIEFLY)["held_out"]["km"] > 0.04
+
+
+def test_an_earlier_epoch_is_kept_only_if_it_drives_clearly_better():
+    def kept(losses, departures, finished=True):
+        epochs = [Epoch(number, 0, loss, []) for number, loss in enumerate(losses, 1)]
+        return choice.choose(epochs, finished, lambda epoch: departures[epoch.epoch - 1]).epoch
+
+    assert [kept([1, 2], departures) for departures in ([0, 2], [0, 1], [5, 0])] == [1, 2, 2]
+    assert kept([9, 1, 2, 3], [0, 4, 4, 4]) == 4 and kept([0.3, 0.1, 0.2], [0, 0, 0], finished=False) == 2
+
+
+def test_muon_steps_equally_in_every_direction_and_learns():
+    kernel, bias = keras.Variable(np.zeros((30, 8), "f")), keras.Variable(np.zeros(8, "f"))
+    gradient = np.random.default_rng(0).normal(size=(30, 8)).astype("f") * np.geomspace(1, 0.1, 8, dtype="f")
+    optimizers.Muon(0.01).apply([gradient, gradient[0]], [kernel, bias])
+    sizes = np.linalg.svd(kernel.numpy(), compute_uv=False) / (0.01 * optimizers.ADAM_STEP * 30**0.5)
+    assert sizes.min() > 0.6 and sizes.max() < 1.25 and (kernel.numpy() * gradient).sum() < 0
+    np.testing.assert_allclose(bias.numpy(), -0.01 * np.sign(gradient[0]), rtol=1e-3)  # Adam's first step
+
+
+def test_a_run_that_keeps_failing_saves_nothing(short, capsys):
     Path("model.h5").write_bytes(b"good")
-    assert "Nothing was saved" in refusal(model, copy, "--samples", 1000, "--epochs", 1, "--learning-rate", 1e6)
+    assert "Nothing was saved" in refusal(model, short, *BRIEFLY, "--learning-rate", 1e6)
     assert capsys.readouterr().out.count("Starting again") == 2
     assert Path("model.h5").read_bytes() == b"good" and not list(Path("models").iterdir())
 
 
-def test_a_collapsed_attempt_starts_again(copy, monkeypatch, capsys):
-    build, built = networks.build, []
+def test_a_collapsed_attempt_starts_again(short, monkeypatch, capsys):
+    built = []
 
-    def dead_at_first(recipe):
-        whole, inner = build(recipe)
+    def dead_at_first(input_shape):
+        network = model.compact(input_shape)
         if not built:
-            built.append(inner.set_weights([0 * weight for weight in inner.get_weights()]))
-        return whole, inner
+            built.append(network.set_weights([0 * weight for weight in network.get_weights()]))
+        return network
 
-    monkeypatch.setattr(networks, "build", dead_at_first)
-    train(copy, "--samples", 256, "--epochs", 1)
-    assert "collapsed" in capsys.readouterr().out
-    assert model_file.load(Path("model.h5")).steer(model_file.probe_frames()).std() > 0
+    monkeypatch.setitem(model.NETWORKS, "compact", dead_at_first)
+    train(short, "--network", "compact", *BRIEFLY)
+    assert "collapsed" in capsys.readouterr().out and steering().std() > 0
 
 
 @posix_only
-def test_ctrl_c_keeps_the_model_so_far(copy):
+def test_ctrl_c_keeps_the_model_so_far(short):
     Path("model.h5").write_bytes(b"good")
-    process = start("model.py", copy, "--samples", 10**7)
+    process = start("model.py", short, "--samples", 10**7)
     wait_for(process, "Training the default")
     time.sleep(1)
     process.send_signal(signal.SIGINT)
     out, err = process.communicate(timeout=60)
     assert process.returncode == 0 and "Stopped early" in out and "Traceback" not in err
     (kept,) = Path("models").glob("*/model.h5")
-    assert model_file.load(kept).about["epoch"] == 1 and f"drive.py {kept}" in out
+    assert driver.load(kept).about.epoch == 1 and f"drive.py {kept}" in out
     assert Path("model.h5").read_bytes() == b"good"
+
+
+def test_ctrl_c_during_the_report_says_that_the_model_is_saved(short, monkeypatch, capsys):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(report, "write", interrupted)
+    with pytest.raises(SystemExit, match="130"):
+        call(model, short, *BRIEFLY)
+    assert "The new model is saved as model.h5" in capsys.readouterr().err and steering().std() > 0
 
 
 @pytest.mark.parametrize(
@@ -162,7 +260,7 @@ def test_ctrl_c_keeps_the_model_so_far(copy):
     [
         (lambda table: table[:0], "no usable rows"),
         (lambda table: table[50:53], "moves in only 3 rows"),
-        (lambda table: table.assign(speed=0), "moves in only 0 rows"),
+        (lambda table: table.assign(speed=0.01), "moves in only 0 rows"),
         (lambda table: table.assign(steering=0), "always zero"),
     ],
 )
@@ -176,61 +274,85 @@ def test_a_broken_recording_never_falls_back_to_practice(copy, rewrite, cause):
     assert not Path("practice").exists() and not Path("model.h5").exists()
 
 
-def test_a_full_disk_leaves_the_earlier_model(copy, trained, monkeypatch):
-    def write_half(self, path):
-        Path(path).write_bytes(b"half")
-        raise OSError(errno.ENOSPC, "No space left on device", str(path))
+@pytest.mark.parametrize(
+    ("columns", "recipe"), [(["center", "steering"], "default"), (slice("center", "speed"), "nvidia")]
+)
+def test_a_log_without_speeds_still_trains(short, columns, recipe, capsys):
+    log = short / "driving_log.csv"
+    data_utils.read_log(log).assign(speed=0).loc[:, columns].to_csv(log, index=False)
+    assert train(short, "--recipe", recipe, *BRIEFLY)["verdict"] == "Too little road to tell"
+    assert "holds no speed" in capsys.readouterr().out
+
+
+@posix_only
+def test_a_full_disk_gives_one_line_and_leaves_the_earlier_model(short, trained):
+    import resource
 
     shutil.copy(trained, "model.h5")
-    monkeypatch.setattr(keras.Model, "save", write_half)
-    assert "No space left" in refusal(model, copy, "--samples", 128)
+    done = subprocess.run(
+        [sys.executable, ROOT / "model.py", short, *map(str, BRIEFLY)],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000)),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1 and "free space" in done.stderr and len(done.stderr.splitlines()) == 1
     assert list(Path().rglob("*.h5")) == [Path("model.h5")] and Path("model.h5").read_bytes() == trained.read_bytes()
 
 
-def test_two_runs_at_once_and_one_killed_while_saving(copy, trained):
+def test_two_runs_at_once_and_one_killed_while_saving(short, trained):
     shutil.copy(trained, "model.h5")
-    killed, other = (start("model.py", copy, "--samples", 256, "--seed", seed) for seed in (1, 2))
-    while not list(Path("models").glob("*/.draft-*")):
+    killed, other = (start("model.py", short, *BRIEFLY, "--name", name) for name in ("killed", "other"))
+    while not list(Path("models").glob("*killed/.draft-*")):
         assert killed.poll() is None
         time.sleep(0.001)
     killed.kill()
     killed.communicate()
     assert other.communicate(timeout=120) and other.returncode == 0
     stored = [path for path in Path().rglob("*.h5") if ".draft" not in str(path)]
-    assert all(model_file.load(path).about["format"] == 1 for path in stored)
+    assert all(driver.load(path).about.format == 2 for path in stored)
     assert trained.read_bytes() in [path.read_bytes() for path in stored]
 
 
 def test_a_layer_that_changes_on_reloading_is_not_saved():
-    fragile = keras.Sequential([keras.Input((160, 320, 3)), keras.layers.AveragePooling2D(16)])
-    fragile.add(keras.layers.Flatten())
-    fragile.add(keras.layers.Dense(1))
-    fragile.layers[-1].get_config = lambda: {**keras.layers.Dense.get_config(fragile.layers[-1]), "activation": "tanh"}
-    with pytest.raises(model.UserError, match="other steering"):
-        model_file.save(fragile, Path("model.h5"), {})
+    fragile = keras.Sequential(
+        [keras.Input((160, 320, 3)), layers.AveragePooling2D(16), layers.Flatten(), layers.Dense(1)]
+    )
+    fragile.layers[-1].get_config = lambda: {**layers.Dense.get_config(fragile.layers[-1]), "activation": "tanh"}
+    with pytest.raises(UserError, match="other steering"):
+        model_file.save(fragile, Path("model.h5"), About())
     assert not list(Path().iterdir())
 
 
 def test_a_newer_format_asks_for_an_upgrade(trained):
     with h5py.File(shutil.copy(trained, "new.h5"), "r+") as file:
-        file.attrs["understudy"] = json.dumps({"format": 2})
-    with pytest.raises(model.UserError, match="upgrade"):
-        model_file.load(Path("new.h5"))
+        file.attrs["understudy"] = json.dumps({"format": 3})
+    with pytest.raises(UserError, match="upgrade"):
+        driver.load(Path("new.h5"))
 
 
-def test_a_second_backend_trains_saves_and_serves(copy, jpeg):
+def test_a_second_backend_trains_saves_and_serves(short, jpeg):
     pytest.importorskip("jax")
     jax = {"KERAS_BACKEND": "jax"}
-    assert "with jax" in run("model.py", copy, "--samples", 1000, "--epochs", 1, env=jax)[0]
-    with serving("model.h5", env=jax) as process, Client(process.port) as client:
-        steering = client.ask(jpeg, 10).steering
-    here = model_file.load(Path("model.h5")).steer(model.augment.frames.decode(jpeg)[None])
-    assert steering == pytest.approx(here.item(), abs=1e-3)
+    assert "with jax" in run("model.py", short, *BRIEFLY, env=jax)[0]
+    call(convert, "model.h5", "--out", "model.keras")
+    with serving("model.keras", env=jax) as process, Client(process.port) as client:
+        answer = client.ask(jpeg, 20).steering
+    assert answer == pytest.approx(driver.load(Path("model.h5")).steer(frames.decode(jpeg)[None]).item(), abs=1e-3)
 
 
-def test_the_shipped_model_is_small_and_drives_a_track_it_never_saw(other_laps):
+def test_format_1_steers_as_plain_keras_has_it_and_knows_its_making():
+    pilot = driver.load(FORMAT_1)
+    assert (pilot.about.format, pilot.about.data[0].name, pilot.has_road) == (1, "lake-keys", False)
+    by_keras = model_file.probe(keras.models.load_model(FORMAT_1, compile=False)).ravel()
+    np.testing.assert_allclose(pilot.steer(probes.frames(), 5), by_keras, atol=1e-5)
+    rows = pd.DataFrame(
+        {"log": ["same", "same", "other"], "picture": 0, "time_s": [pilot.about.data[0].times_s[3], 1, 2]}
+    )
+    assert list(pilot.about.trained_on(rows)) == [True, True, False]
+
+
+def test_the_shipped_model_is_small_and_drives_a_track_it_never_saw(other):
     path = ROOT / "models" / "lake.h5"
-    assert path.stat().st_size < 1_000_000
-    driver = model_file.load(path)
-    assert driver.about["format"] == 1 and not driver.about["practice_only"]
-    assert not closed_loop.drive(driver.steer, data_utils.load([other_laps]).rows)["intervened"].any()
+    assert max(map(os.path.getsize, [path, shape.WEIGHTS])) < 3_000_000
+    pilot = driver.load(path)
+    assert pilot.has_road and not pilot.about.practice_only and not closed_loop.drive(pilot, other)["failed"].any()

@@ -65,7 +65,7 @@ def test_the_car_has_a_latching_brake_and_a_limit_of_grip():
             vehicle.step()
 
     hold(1, 50)
-    assert vehicle.curvature * vehicle.speed_mps**2 == pytest.approx(9.81, rel=0.02)
+    assert vehicle.curvature * vehicle.speed_mps**2 == pytest.approx(15, rel=0.02)
     while vehicle.speed_mph > 5:
         hold(-1, 1)
     hold(1, 100)
@@ -94,10 +94,10 @@ def test_it_laps_at_30_mph_and_at_5_hz_with_delay(trained, server, capsys):
     result = json.loads(capsys.readouterr().out)
     assert (result["laps"], result["departures"]) == (1, 0) and result["max_mph"] > 29
     call(simulator, "drive", "--port", server.port, "--rate", 5, "--delay", 150)
-    assert "Departures from the road: 0." in capsys.readouterr().out
+    assert re.search(r"Lap time: 6\d\.\d s.\nDepartures from the road: 0.", capsys.readouterr().out)
 
 
 def test_it_shares_no_reprojection_code():
     for path in (ROOT / "understudy" / "practice").glob("*.py"):
-        assert not re.search(r"import .*(geometry|painted)|(geometry|painted) import", path.read_text(encoding="utf-8"))
+        assert not re.search(r"import .*(geometry|road)|(geometry|road\S*) import", path.read_text(encoding="utf-8"))
     assert frames.decode(frames.encode(np.full((160, 320, 3), (200, 0, 0), np.uint8)))[0, 0].argmax() == 0

@@ -2,16 +2,24 @@
 
 import gc
 import os
+import platform
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import numpy as np
 
+from understudy.cli import UserError
+
+VERBOSE = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0"  # the user has asked for TensorFlow's own messages
+
 
 @contextmanager
 def hushed() -> Iterator[None]:
     """Mute standard error: TensorFlow's native code writes there before it reads its log level."""
+    if VERBOSE:
+        yield
+        return
     sys.stderr.flush()
     saved = os.dup(2)
     with open(os.devnull, "w") as null:
@@ -23,16 +31,31 @@ def hushed() -> Iterator[None]:
         os.close(saved)
 
 
+def _how_to_install(module: str | None) -> str:
+    if module == "tensorflow" and (sys.platform, platform.machine()) == ("darwin", "x86_64"):
+        return "TensorFlow has no build for Intel Macs. Use Linux, Colab or Apple silicon, where it has."
+    if module in ("tensorflow", "torch", "jax"):
+        return f"Keras cannot find its backend, {module}. Run `pip install {module}`, or set KERAS_BACKEND."
+    return f"Keras needs {module}, which is not installed. Run `pip install -r requirements.txt`."
+
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Take GPU memory as it is needed: the simulator runs on the same card.
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Keras's many objects live for good. Searching them for garbage would add two seconds to each command.
 gc.disable()
-with hushed():
-    import keras
-gc.freeze()
-gc.enable()
+try:
+    with hushed():
+        import keras
+except ModuleNotFoundError as error:
+    raise UserError(_how_to_install(error.name and error.name.partition(".")[0])) from error
+except ValueError as error:
+    raise UserError(f"Keras cannot start ({error}). Set KERAS_BACKEND to tensorflow, torch or jax.") from error
+finally:
+    gc.freeze()
+    gc.enable()
+layers = keras.layers
 
 BACKEND = keras.backend.backend()
 if BACKEND != "tensorflow":  # Keras may still import it later, and it would announce oneDNN
@@ -62,17 +85,21 @@ def use_one_thread() -> None:
         with suppress(RuntimeError):  # too late, in a program that has used TensorFlow already
             tf.config.threading.set_intra_op_parallelism_threads(1)
             tf.config.threading.set_inter_op_parallelism_threads(1)
+    elif BACKEND == "torch":
+        import torch
+
+        torch.set_num_threads(1)
 
 
-def predictor(model: keras.Model) -> Callable[[np.ndarray], np.ndarray]:
-    """The quickest way from a batch of uint8 images to steering (N,) on this backend."""
+def runner(model: keras.Model) -> Callable[[np.ndarray], list[np.ndarray]]:
+    """The quickest way from a batch of uint8 images to a model's outputs on this backend."""
     if BACKEND != "tensorflow":
-        return lambda frames: model.predict_on_batch(frames.astype(np.float32)).ravel()
+        return lambda images: keras.tree.flatten(model.predict_on_batch(images.astype(np.float32)))
     import tensorflow as tf
 
     @tf.function(input_signature=[tf.TensorSpec(model.input_shape, tf.uint8)], autograph=False)
-    def steer(frames: tf.Tensor) -> tf.Tensor:
-        return model(tf.cast(frames, tf.float32))
+    def run(images: tf.Tensor) -> list[tf.Tensor]:
+        return keras.tree.flatten(model(tf.cast(images, tf.float32), training=False))
 
-    graph = steer.get_concrete_function()  # calling it skips the checks that cost more than the network
-    return lambda frames: graph(tf.constant(frames)).numpy().ravel()
+    graph = run.get_concrete_function()  # calling it skips the checks that cost more than the network
+    return lambda images: [output.numpy() for output in graph(tf.constant(images))]

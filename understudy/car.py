@@ -14,9 +14,11 @@ from numpy.typing import ArrayLike
 WHEELBASE_M = 2.87
 FULL_LOCK_RAD = np.radians(25)
 STEERING_LAG_S = 0.1
+HALF_TRACK_M = 1.0  # from the middle to a wheel
 MPS_PER_MPH = 0.44704
 BRAKE_LATCH_MPH = 5
-AHEAD_M = np.arange(1.0, 13.0)  # where `paths_ahead` samples the path
+AHEAD_M = np.arange(1.0, 25.0)  # where `paths_ahead` samples the path
+KNOWN_PATH_M = 12  # as far as a steering label looks
 
 
 def curvature_of(steering: ArrayLike) -> np.ndarray:
@@ -64,16 +66,16 @@ def arcs(steering: np.ndarray) -> np.ndarray:
 def paths_ahead(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """Where the driver went from each row: (N, len(AHEAD_M)) points as z + ix, in that row's frame.
 
-    Where the stretch ends too soon, the path is the arc of the recorded angle. The second result
-    is False for those rows.
+    Where the stretch ends within KNOWN_PATH_M, the path is the arc of the recorded angle. The second
+    result is False for those rows. Where it ends later, the points past its end are NaN.
     """
     paths = arcs(rows["steering"].to_numpy())
     known = np.zeros(len(rows), bool)
     for members in rows.groupby("stretch").indices.values():
         if len(members) > 1:
             along_m, heading, position = dead_reckon(rows.iloc[members])
-            points = np.interp(along_m[:, None] + AHEAD_M, along_m, position)
-            reach = along_m + AHEAD_M[-1] <= along_m[-1]
+            points = np.interp(along_m[:, None] + AHEAD_M, along_m, position, right=complex(np.nan, np.nan))
+            reach = along_m + KNOWN_PATH_M <= along_m[-1]
             paths[members[reach]] = ((points - position[:, None]) * np.exp(-1j * heading)[:, None])[reach]
             known[members[reach]] = True
     return paths, known

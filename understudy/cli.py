@@ -6,6 +6,7 @@ import functools
 import io
 import logging
 import math
+import os
 import shlex
 import subprocess
 import sys
@@ -56,13 +57,28 @@ def command(main: Callable[[Arguments], None]) -> Callable[..., None]:
 def command_for(script: str) -> str:
     """How this user would start another script: as `python drive.py` or as `understudy drive`."""
     if sys.argv[0].endswith(".py"):
-        return f"python {script}.py"
+        return f"python {quoted(os.path.join(os.path.dirname(sys.argv[0]), f'{script}.py'))}"
     return f"understudy {'train' if script == 'model' else script}"
 
 
 def quoted(word: object) -> str:
     """One word of a command that the user may paste into their shell."""
     return subprocess.list2cmdline([str(word)]) if sys.platform == "win32" else shlex.quote(str(word))
+
+
+def option(default: Any, help: str, show: Callable[[Any], str] = str, **how: Any) -> Any:
+    """A dataclass field that is an option too. `show` writes a value as it is typed, and `how` goes to argparse."""
+    return dataclasses.field(default=default, metadata={"show": show, "argparse": {"help": help, **how}})
+
+
+def options_of(kind: Any) -> dict[str, dataclasses.Field]:
+    return {"--" + field.name.replace("_", "-"): field for field in dataclasses.fields(kind) if field.metadata}
+
+
+def add_options(add: Callable[..., object], kind: type, defaults: bool = True) -> None:
+    """Add the options of the dataclass `kind`. Without `defaults`, one that is not given is None."""
+    for name, field in options_of(kind).items():
+        add(name, default=field.default if defaults else None, **field.metadata["argparse"])
 
 
 def given(args: argparse.Namespace, kind: type) -> dict[str, Any]:
@@ -111,5 +127,7 @@ def image_size(text: str) -> tuple[int, int]:
     return height, width
 
 
+COUNT = bounded(int, 1, 10**9)
+SHARE = bounded(float, 0, 1)
 SEED = bounded(int, 0, 2**31)
 PORT = bounded(int, 1, 65535)

@@ -2,11 +2,15 @@
 
 import functools
 import io
-import warnings
+import logging
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 import cv2
 import numpy as np
+import simplejpeg
 from PIL import Image
 
 from understudy.cli import UserError
@@ -14,56 +18,111 @@ from understudy.geometry import HEIGHT, WIDTH
 
 MAX_IMAGE_BYTES = 1_000_000  # the simulator's frames have about 13,000
 JPEG_QUALITY = 75  # the simulator's
-_JPEG_SCAN, _SCAN_HEADER_BYTES, _JPEG_END, _PNG_END = b"\xff\xda", 14, b"\xff\xd9", b"IEND"
+LOST_BLOCK = bytes(512)  # what a file holds where a block never reached the disk
+CACHE_BYTES = 1_000_000_000
+THREADS = 4  # that read and decode, which releases Python's lock
+WRONG_SIZE = f"not {WIDTH}x{HEIGHT}"
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+log = logging.getLogger(__name__)
+_reported: set[str] = set()
 
 
-def fault_in(data: bytes) -> str | None:
-    """Why these bytes are no whole camera frame, judged without decoding them."""
+class BadImage(ValueError):
+    """The message says what the image is: corrupt, cut short and so on."""
+
+
+def decode(data: bytes, shrink: int = 1) -> np.ndarray:
+    """A whole frame at 1, 1/2, 1/4 or 1/8 of its size. Smaller is quicker, and finds the same damage."""
     if len(data) > MAX_IMAGE_BYTES:
-        return "over 1 MB"
-    is_jpeg = data.startswith(b"\xff\xd8")
-    header_bytes = data.rfind(_JPEG_SCAN) + _SCAN_HEADER_BYTES if is_jpeg else len(data)
-    if fault := _header_fault(data[:header_bytes]):
-        return fault
-    if is_jpeg and bytes(512) in data[header_bytes:]:  # a block that never reached the disk
-        return "corrupt"
-    return None if (_JPEG_END if is_jpeg else _PNG_END) in data[-64:] else "cut short"
-
-
-@functools.lru_cache(8)  # all of a simulator's frames have the same header
-def _header_fault(header: bytes) -> str | None:
+        raise BadImage("over 1 MB")
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(header), formats=["JPEG", "PNG"]) as image:
-            if image.size != (WIDTH, HEIGHT):
-                return f"not {WIDTH}x{HEIGHT}"
-        Image.open(io.BytesIO(header + _JPEG_END)).load()  # an empty picture, which tries the tables
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-        return "corrupt"
-    return None
+        return _jpeg(data, shrink) if data.startswith(b"\xff\xd8") else _png(data, shrink)
+    except BadImage:
+        raise
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise BadImage("cut short" if "Premature end" in str(error) else "corrupt") from error
 
 
-def file_fault(path: str | Path) -> str | None:
-    try:
-        with open(path, "rb") as file:
-            return fault_in(file.read(MAX_IMAGE_BYTES + 1))
-    except (FileNotFoundError, IsADirectoryError):
-        return "missing"
-
-
-def decode(data: bytes, half: bool = False) -> np.ndarray | None:
-    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | (cv2.IMREAD_REDUCED_GRAYSCALE_2 if half else 0)
-    return cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-
-
-def read(path: str | Path, half: bool = False) -> np.ndarray:
-    # Not cv2.imread, which cannot open non-ASCII paths on Windows.
-    with open(path, "rb") as file:
-        frame = decode(file.read(), half)
-    if frame is None:
-        raise UserError(f"{path} cannot be decoded. Delete that image and run again.")
+def _jpeg(data: bytes, shrink: int) -> np.ndarray:
+    if simplejpeg.decode_jpeg_header(data)[:2] != (HEIGHT, WIDTH):
+        raise BadImage(WRONG_SIZE)
+    # Strict, where OpenCV and Pillow would return a garbled picture. Zeros can still decode.
+    frame = simplejpeg.decode_jpeg(data, min_height=HEIGHT // shrink, min_width=WIDTH // shrink, strict=True)
+    if LOST_BLOCK in data[data.rfind(b"\xff\xda") : data.rfind(b"\xff\xd9")]:  # between the scan's start and end
+        raise BadImage("corrupt")
     return frame
 
 
+def _png(data: bytes, shrink: int) -> np.ndarray:
+    with Image.open(io.BytesIO(data), formats=["PNG"]) as image:
+        if image.size != (WIDTH, HEIGHT):
+            raise BadImage(WRONG_SIZE)
+        return np.array(image.convert("RGB").reduce(shrink))
+
+
+def file_bytes(path: str | Path) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(MAX_IMAGE_BYTES + 1)
+    except (FileNotFoundError, IsADirectoryError) as error:
+        raise BadImage("missing") from error
+
+
+def read(path: str | Path, shrink: int = 1) -> np.ndarray:
+    """A frame that was whole when its recording was loaded."""
+    try:
+        return decode(file_bytes(path), shrink)
+    except BadImage as fault:
+        raise UserError(f"{path} is {fault} now, though it was whole a moment ago. Run the command again.") from fault
+
+
+def read_if_whole(path: object, shrink: int = 1) -> np.ndarray | None:
+    """A frame that has not been checked, such as a side camera's, whose `path` may be null too."""
+    if not isinstance(path, str | Path):
+        return None
+    try:
+        return decode(file_bytes(path), shrink)
+    except BadImage as fault:
+        if str(fault) not in _reported:
+            _reported.add(str(fault))
+            log.warning("%s is %s. It is left out, as are any others like it.", path, fault)
+        return None
+
+
+class Cache:
+    """`read_if_whole` for frames that are needed again and again. Past its size, the least recently used go."""
+
+    def __init__(self, shrink: int = 1, most_bytes: int = CACHE_BYTES) -> None:
+        self.shrink = shrink
+        read = functools.partial(read_if_whole, shrink=shrink)
+        self.get = functools.lru_cache(most_bytes * shrink**2 // (HEIGHT * WIDTH * 3))(read)
+
+
+def threads() -> int:
+    return min(THREADS, cv2.getNumberOfCPUs())
+
+
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Work through many images. Each thread takes a hundred at a time, since one is too little to hand over."""
+    items = list(items)
+    with ThreadPoolExecutor(threads()) as pool:
+        parts = pool.map(lambda start: list(map(work, items[start : start + 100])), range(0, len(items), 100))
+        return [result for part in parts for result in part]
+
+
+def shaded(image: np.ndarray, outlines: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+    """With a shadow inside each outline, whose corners are shares of the width and height."""
+    light = np.full_like(image, 255)
+    for corners in outlines:
+        cv2.fillPoly(light, [(corners * image.shape[1::-1]).astype(np.int32)], [rng.uniform(60, 200)] * 3)
+    return cv2.multiply(image, light, scale=1 / 255)
+
+
+def with_shadows(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return shaded(image, list(rng.uniform(-0.2, 1.2, (rng.integers(4), 4, 2))), rng)
+
+
 def encode(frame: np.ndarray) -> bytes:
-    bgr = cv2.cvtColor(frame, cv2.COLOR_RGB2BGR)
-    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1].tobytes()
+    return simplejpeg.encode_jpeg(np.ascontiguousarray(frame), JPEG_QUALITY, colorsubsampling="420", fastdct=False)

@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 
 from understudy import car
+from understudy.recipes import Input
 
 HEIGHT, WIDTH = 160, 320
 CENTRE_U, CENTRE_V = (WIDTH - 1) / 2, (HEIGHT - 1) / 2
@@ -24,7 +25,8 @@ CAMERA_YAW_RAD, CAMERA_ROLL_RAD = np.radians([0.72, 1.2])
 # The simulator's two cars sit differently, so the horizon is four rows higher when driving.
 RECORDING_PITCH_RAD, DRIVING_PITCH_RAD = np.radians([7.6, 9.2])
 BEND_REACH_M = 25  # an added bend runs straight on from here, so that the horizon stays in view
-HAIRPIN_PER_M = (0.03, 0.09)  # over these curvatures the lookahead shortens
+LOOKAHEAD_M = (10, 6)  # on straights a long one is stable, and in hairpins it would cut the corner
+HAIRPIN_PER_M = (0.03, 0.09)  # over these curvatures it shortens
 MAX_WARP_ROWS = 32_000  # OpenCV's limit
 KNOTS = 9  # along a row the mapping is all but linear: compute it at a few columns and interpolate
 
@@ -39,6 +41,7 @@ class View(NamedTuple):
     pitch_rad: Values = DRIVING_PITCH_RAD
     bend_per_m: Values = 0.0  # curvature added to the road
     mirror: Values = 1.0  # -1 swaps the world's left and right
+    ahead_m: Values = 0.0
 
     def as_columns(self, dimensions: int) -> "View":
         return View(*(np.asarray(field, np.float32).reshape(-1, *[1] * (dimensions - 1)) for field in self))
@@ -64,15 +67,12 @@ def _bend_shift(view: View, z: np.ndarray, nearness: Values = 1.0) -> np.ndarray
     return view.bend_per_m * bent_m * (z - bent_m * nearness / 2)
 
 
-def pixel_centres(crop: tuple[int, int], size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
-    """The frame's columns and rows at which a picture of `size` (height, width) samples the rows `crop`."""
-    (top, bottom), (height, width) = crop, size
-    return (np.arange(width) + 0.5) * WIDTH / width - 0.5, top + (np.arange(height) + 0.5) * (
-        bottom - top
-    ) / height - 0.5
+def pixel_centres(kept: tuple[int, int], count: int) -> np.ndarray:
+    """Where `count` pixels sample the rows or columns `kept` of a frame."""
+    return kept[0] + (np.arange(count) + 0.5) * (kept[1] - kept[0]) / count - 0.5
 
 
-def rays(view: View, u: np.ndarray, v: np.ndarray, hill_per_m: Values = 0.0) -> tuple[np.ndarray, ...]:
+def rays(view: View, u: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, ...]:
     """Where the pixels in columns `u` and rows `v` meet the ground: x, down, z and nearness, each (N, v, u).
 
     The place, from the recorded rear axle, is (x, z) / nearness. In the sky nearness is 0, and the rest a direction.
@@ -81,10 +81,9 @@ def rays(view: View, u: np.ndarray, v: np.ndarray, hill_per_m: Values = 0.0) -> 
     x, down = _turn((u - CENTRE_U) / FOCAL_PX, (v[:, None] - CENTRE_V) / FOCAL_PX, CAMERA_ROLL_RAD)
     down, z = _turn(down, 1.0, view.pitch_rad)
     x, z = _turn(x, z, CAMERA_YAW_RAD)
-    reach = down * down + 2 * CAMERA_HEIGHT_M * hill_per_m  # negative where a ray passes over a crest
-    nearness = np.maximum(down + np.sqrt(np.maximum(reach, 0)), 0) * (reach > 0) / (2 * CAMERA_HEIGHT_M)
+    nearness = np.maximum(down, 0) / CAMERA_HEIGHT_M
     x, z = _turn(x, z + CAMERA_AHEAD_M * nearness, view.heading_rad)
-    return x + view.offset_m * nearness, down, z, nearness
+    return x + view.offset_m * nearness, down, z + view.ahead_m * nearness, nearness
 
 
 def source_pixels(view: View, camera: np.ndarray | int, u: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -93,8 +92,13 @@ def source_pixels(view: View, camera: np.ndarray | int, u: np.ndarray, v: np.nda
     x, down, z, nearness = rays(view, u, v)
     x = (x - _bend_shift(view, z, nearness)) * view.mirror
     camera_x = np.float32(CAMERA_OFFSETS_M[camera]).reshape(-1, 1, 1)
-    x, z = _turn(x - camera_x * nearness, z - CAMERA_AHEAD_M * nearness, -CAMERA_YAW_RAD)
-    down, z = _turn(down, z, -RECORDING_PITCH_RAD)
+    return _pixels(x - camera_x * nearness, down, z - CAMERA_AHEAD_M * nearness, RECORDING_PITCH_RAD)
+
+
+def _pixels(x: Values, down: Values, z: Values, pitch_rad: float) -> tuple[np.ndarray, np.ndarray]:
+    """The column and row at which a camera sees a direction that is given in the car's axes."""
+    x, z = _turn(x, z, -CAMERA_YAW_RAD)
+    down, z = _turn(down, z, -pitch_rad)
     x, down = _turn(x, down, -CAMERA_ROLL_RAD)
     scale = FOCAL_PX / np.maximum(z, 0.05)
     return x * scale + CENTRE_U, down * scale + CENTRE_V
@@ -107,50 +111,75 @@ def _interpolation(width: int) -> np.ndarray:
     return np.maximum(0, 1 - np.abs(places - np.arange(KNOTS)[:, None])).astype(np.float32)
 
 
-def reproject(
-    frames: np.ndarray, camera: np.ndarray | int, view: View, crop: tuple[int, int], size: tuple[int, int]
-) -> np.ndarray:
-    """The rows `crop` of each view at `size` (height, width), in one warp.
-
-    `frames` is (N, rows, columns, 3): recorded frames at any scale, from the top row down to the bonnet.
-    """
-    count, frame_rows, frame_columns, _ = frames.shape
-    if count > 1 and count * max(frame_rows, size[0]) > MAX_WARP_ROWS:
-        fields = np.broadcast_arrays(np.arange(count), camera, *view)
-        halves = zip(*(np.array_split(field, 2) for field in fields), strict=True)
-        return np.concatenate([reproject(frames[i], c, View(*pose), crop, size) for i, c, *pose in halves])
-    (height, width), scale = size, frame_columns / WIDTH
-    u, v = pixel_centres(crop, size)
+def pixel_maps(view: View, camera: np.ndarray | int, spec: Input) -> tuple[np.ndarray, np.ndarray]:
+    """`source_pixels` for every pixel of each view, cropped and resized as `spec` says. The bonnet stays put."""
+    height, width = spec.shape
+    u, v = pixel_centres(spec.columns, width), pixel_centres(spec.crop, height)
     u = np.linspace(u[0], u[-1], KNOTS)
-    columns, rows = ((pixels + 0.5) * scale - 0.5 for pixels in source_pixels(view, camera, u, v))
-    # The frames are stacked into one tall image, so that a single call serves the batch.
-    rows = np.clip(rows, 0, frame_rows - 1) + frame_rows * np.arange(count, dtype=np.float32)[:, None, None]
+    columns, rows = source_pixels(view, camera, u, v)
+    rows = rows.clip(0, BONNET_ROW - 1.5)
+    bonnet = v >= BONNET_ROW
+    columns[:, bonnet], rows[:, bonnet] = u, v[bonnet, None]
     column_map, row_map = (knots.reshape(-1, KNOTS) @ _interpolation(width) for knots in (columns, rows))
-    column_map.clip(0, frame_columns - 1.001, out=column_map)  # OpenCV's own border is a slow path
-    stack = frames.reshape(-1, frame_columns, 3)
-    views = cv2.remap(stack, column_map, row_map, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-    return views.reshape(count, height, width, 3)
+    return column_map.reshape(-1, height, width), row_map.reshape(-1, height, width)
 
 
-def whole_view(source: np.ndarray, camera: int, view: View, centre: np.ndarray) -> np.ndarray:
-    """A full frame as the virtual car would send it, with the bonnet of the `centre` frame."""
-    road = reproject(source[None, :BONNET_ROW], camera, view, (0, BONNET_ROW), (BONNET_ROW, WIDTH))[0]
-    return np.concatenate([road, centre[BONNET_ROW:]])
+def sample(frames: np.ndarray, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Whole frames (N, rows, columns, 3), at any scale, at the places of `pixel_maps`. Borders are drawn out."""
+    count, frame_rows, frame_columns, _ = frames.shape
+    if count > 1 and count * max(frame_rows, rows.shape[1]) > MAX_WARP_ROWS:
+        halves = zip(*(np.array_split(part, 2) for part in (frames, columns, rows)), strict=True)
+        return np.concatenate([sample(*half) for half in halves])
+    if (scale := frame_columns / WIDTH) != 1:
+        columns, rows = (pixels * scale + (scale - 1) / 2 for pixels in (columns, rows))
+    if count > 1:  # the frames are stacked into one tall image, so that a single call serves the batch
+        rows = rows.clip(0, frame_rows - 1) + frame_rows * np.arange(count, dtype=np.float32)[:, None, None]
+    columns = columns.clip(0, frame_columns - 1.001)  # OpenCV's own border is a slow path
+    across, down = (pixels.reshape(-1, pixels.shape[2]) for pixels in (columns, rows))
+    views = cv2.remap(
+        frames.reshape(-1, frame_columns, 3), across, down, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
+    )
+    return views.reshape(*rows.shape, 3)
 
 
-def pursuit_steering(paths: np.ndarray, view: View, lookahead_m: tuple[float, float]) -> np.ndarray:
-    """Pure pursuit of the driver's path (`car.paths_ahead`) from each view.
+def reproject(frames: np.ndarray, camera: np.ndarray | int, view: View, spec: Input) -> np.ndarray:
+    """Each view of each frame, cropped and resized in the same warp."""
+    maps = (np.broadcast_to(pixels, (len(frames), *spec.shape)) for pixels in pixel_maps(view, camera, spec))
+    return sample(frames, *maps)
 
-    The lookahead falls from its first value on straights, where a long one is stable, to its second
-    in hairpins, where a long one cuts the corner. It follows only the road, which the picture shows.
-    """
+
+def to_pixels(places: np.ndarray, pitch_rad: float = DRIVING_PITCH_RAD) -> np.ndarray:
+    """Where places on flat ground, as z + ix from the rear axle, show in the centre frame: (N, 2) columns and rows."""
+    return np.column_stack(_pixels(places.imag, CAMERA_HEIGHT_M, places.real - CAMERA_AHEAD_M, pitch_rad))
+
+
+def in_view(lines: np.ndarray, view: View) -> np.ndarray:
+    """Lines (N, points) on the recorded ground, as z + ix, mirrored and bent as each view's world is."""
     view = view.as_columns(2)
-    path = paths.real + 1j * (view.mirror * paths.imag + _bend_shift(view, paths.real))
-    sharpness = np.abs(_curvature_to(path[:, -1]))
-    ahead_m = np.interp(sharpness, HAIRPIN_PER_M, lookahead_m)
-    curvatures = _curvature_to((path - 1j * view.offset_m) * np.exp(-1j * view.heading_rad))
-    weights = np.maximum(0, 1 - np.abs(ahead_m[:, None] - car.AHEAD_M))
-    return car.steering_of((curvatures * weights).sum(axis=1))
+    return lines.real + 1j * (view.mirror * lines.imag + _bend_shift(view, lines.real))
+
+
+def from_car(lines: np.ndarray, view: View) -> np.ndarray:
+    """Lines in a view's world, from the virtual car's rear axle."""
+    view = view.as_columns(2)
+    return (lines - 1j * view.offset_m) * np.exp(-1j * view.heading_rad)
+
+
+def beside(lines: np.ndarray, right_m: np.ndarray) -> np.ndarray:
+    """The lines that run `right_m` to the right of others."""
+    steps = np.diff(lines, axis=1, prepend=2 * lines[:, :1] - lines[:, 1:2])
+    return lines + 1j * right_m * np.exp(1j * np.angle(steps))
+
+
+def pursuit_steering(paths: np.ndarray, view: View) -> np.ndarray:
+    """Pure pursuit, from each view, of a path in its world that has the form of `car.paths_ahead`.
+
+    The lookahead follows only the road, which the picture shows.
+    """
+    paths = paths[:, : car.KNOWN_PATH_M]
+    ahead_m = np.interp(np.abs(_curvature_to(paths[:, -1])), HAIRPIN_PER_M, LOOKAHEAD_M)
+    weights = np.maximum(0, 1 - np.abs(ahead_m[:, None] - car.AHEAD_M[: car.KNOWN_PATH_M]))
+    return car.steering_of((_curvature_to(from_car(paths, view)) * weights).sum(axis=1))
 
 
 def _curvature_to(point: np.ndarray) -> np.ndarray:

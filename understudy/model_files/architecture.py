@@ -1,195 +1,173 @@
 """Rebuild a network from the description that Keras 1, 2 or 3 stored, without running any of it.
 
 Keras's own loader cannot read most older files, and would unmarshal a Lambda layer's bytecode.
-Here only listed layers are made, from plain values.
 """
 
 import functools
-import inspect
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from understudy.backend import keras
 from understudy.cli import UserError
+from understudy.model_files import layer_kinds, stored
+from understudy.model_files.stored import Description
 
 MAX_WEIGHTS = 100_000_000
 MAX_LAYERS = 1_000
 MAX_VALUES_PER_FRAME = 50_000_000  # over all layers' outputs
 
-LAYERS = {
-    *("Conv2D", "DepthwiseConv2D", "SeparableConv2D", "Dense", "Flatten", "Reshape", "Permute"),
-    *("MaxPooling2D", "AveragePooling2D", "GlobalAveragePooling2D", "GlobalMaxPooling2D"),
-    *("Cropping2D", "ZeroPadding2D", "Resizing", "Rescaling", "UpSampling2D"),
-    *("BatchNormalization", "GroupNormalization", "LayerNormalization", "Normalization"),
-    *("Activation", "ReLU", "ELU", "LeakyReLU", "PReLU", "Dropout", "SpatialDropout2D", "Identity"),
-    *("Add", "Subtract", "Multiply", "Average", "Maximum", "Concatenate"),
-}
-ACTIVATIONS = {"linear", "relu", "relu6", "leaky_relu", "elu", "selu", "gelu", "silu", "swish", "mish"}
-ACTIVATIONS |= {"tanh", "sigmoid", "softsign", "softplus", "softmax"}
-TRAINING_ONLY = ("Random", "Gaussian", "AlphaDropout", "ActivityRegularization")
-KERAS_1_OPTIONS = {
-    "nb_filter": "filters",
-    "subsample": "strides",
-    "border_mode": "padding",
-    "bias": "use_bias",
-    "output_dim": "units",
-    "p": "rate",
-    "dim_ordering": "data_format",
-    "concat_axis": "axis",
-}
-KERAS_1_MERGES = {"concat": "Concatenate", "sum": "Add", "mul": "Multiply", "ave": "Average", "max": "Maximum"}
-
-Description = dict[str, Any]
+Step = Callable[[Any], Any]  # a layer, or a function that applies some
+Meaning = Callable[[str], list[Step]]  # from a Lambda layer's name to new layers that do what it did
 
 
-class UnexplainedLambda(UserError):
-    """The model has a Lambda layer, and the user has not said what it computes."""
+class StandIn(keras.Layer):
+    """Holds the place of a Lambda layer or of arithmetic while stored weights are loaded, and has none of its own."""
 
-    def __init__(self, name: str, input_shape: Sequence[int]) -> None:
-        super().__init__(f"its layer {name!r} is a Lambda: stored code, which is never run")
-        self.input_shape = tuple(input_shape)
+    def __init__(self, steps: list[Step]) -> None:
+        super().__init__()
+        self.expand = lambda *inputs: functools.reduce(lambda tensor, step: step(tensor), steps, _unwrapped(inputs))
 
+    def compute_output_spec(self, *inputs: keras.KerasTensor) -> keras.KerasTensor:
+        return keras.KerasTensor(self.expand(*inputs).shape)
 
-def rebuild(description: Description, lambdas: Sequence[keras.Layer] = ()) -> keras.Model:
-    """The described model, without its weights. `lambdas` stand in for its Lambda layers, in order."""
-    stand_ins = iter(lambdas)
-    model = _Builder(stand_ins, _input_shape(description)).model(description, None)
-    if next(stand_ins, None):
-        raise UserError("it has fewer Lambda layers than there are --lambda options")
-    return model
+    def get_config(self) -> dict[str, str]:
+        return {"name": self.name}
 
 
-def inlined(layer: keras.Layer, inputs: Any) -> keras.KerasTensor:
-    """Apply a rebuilt model layer by layer, so that the result holds no nested model."""
-    if not isinstance(layer, keras.Model):
-        return layer(inputs)
-    if isinstance(layer, keras.Sequential):
-        return functools.reduce(lambda tensor, part: inlined(part, tensor), layer.layers, inputs)
-    outputs: dict[str, keras.KerasTensor] = {}
-    for entry in layer.get_config()["layers"]:  # in order, from the input to the output
-        name, sources = entry["name"], [outputs[source] for source in _sources(entry["inbound_nodes"])]
-        outputs[name] = inlined(layer.get_layer(name), _unwrapped(sources)) if sources else inputs
-    return outputs[name]
+def describe(model: keras.Model) -> Description:
+    return {
+        "class_name": "Sequential" if isinstance(model, keras.Sequential) else "Model",
+        "config": model.get_config(),
+    }
 
 
-def _unwrapped(items: list) -> Any:
-    return items if len(items) > 1 else items[0]
-
-
-def _entries(description: Description) -> list[Description]:
-    config = description["config"]
-    return config if isinstance(config, list) else config["layers"]
-
-
-def _is_model(description: Description) -> bool:
-    return description["class_name"] in ("Sequential", "Model", "Functional")
-
-
-def _input_shape(description: Description) -> tuple[int, ...]:
-    if _is_model(description):
-        return _input_shape(_entries(description)[0])
-    config = description["config"]
-    shape = config.get("batch_input_shape") or config.get("batch_shape")
-    if not shape:
+def rebuild(description: Description, meaning: Meaning) -> keras.Model:
+    """The described model, nested as it was so that its stored weights fit. Pass it through `inlined` to use it."""
+    if not (shape := stored.input_shape(description)):
         raise UserError("it does not state the size of its input")
-    return tuple(shape[1:])
+    return _Builder(meaning).model(description, shape)
 
 
-def _sources(node: Any) -> Iterator[str]:
-    """The names of the layers that feed a node, in any version's notation."""
+def inlined(layer: keras.Layer, *args: Any, **kwargs: Any) -> Any:
+    """Apply a rebuilt model layer by layer, so that the result holds no nested model and no stand-in."""
+    if isinstance(layer, StandIn):
+        return layer.expand(*args)
+    if not isinstance(layer, keras.Model):
+        return layer(*args, **kwargs)
+    return _walk(describe(layer), args[0], lambda entry, *a, **k: inlined(layer.get_layer(_name(entry)), *a, **k))
+
+
+def layer_outputs(model: keras.Model, images: keras.KerasTensor, skipped: int = 0) -> dict[str, Any]:
+    """Apply a flat model anew, less its first `skipped` layers. Gives each layer's output by name, the last last."""
+    outputs: dict[str, Any] = {}
+
+    def apply(entry: Description, *args: Any, **kwargs: Any) -> Any:
+        name = _name(entry)
+        outputs[name] = images if len(outputs) < skipped else model.get_layer(name)(*args, **kwargs)
+        return outputs[name]
+
+    _walk(describe(model), images, apply)
+    return outputs
+
+
+def _name(entry: Description) -> str:
+    return entry.get("name") or entry["config"].get("name")
+
+
+def _unwrapped(items: Any) -> Any:
+    return list(items) if len(items) > 1 else items[0]
+
+
+def _arithmetic(entry: Description) -> list[Step]:
+    """The layer for an operator between tensors, as in `x + shortcut` or `x / 255`. An .h5 file holds only layers."""
+    kind, (node,) = entry["class_name"], entry["inbound_nodes"]
+    numbers = [value for value in node["args"] if isinstance(value, int | float)]
+    if kind in ("Add", "Subtract", "Multiply") and len(list(stored.sources(node))) == 2:
+        return [getattr(keras.layers, kind)()]
+    if len(numbers) == 1 and (kind in ("Add", "Multiply") or node["args"][-1] == numbers[0]):
+        number = numbers[0]
+        scalings = {"Add": (1, number), "Subtract": (1, -number), "Multiply": (number, 0)}
+        scalings |= dict.fromkeys(["TrueDivide", "Divide"], (1 / number, 0)) if number else {}
+        if kind in scalings:
+            return [keras.layers.Rescaling(*scalings[kind])]
+    raise UserError(f"its operation {_name(entry)!r} ({kind}) is no layer, and an .h5 file holds only layers")
+
+
+def _arguments(node: Any, outputs: dict[str, list]) -> tuple[list, dict[str, Any]]:
+    """What a layer was called with."""
+
+    def filled(value: Any) -> Any:
+        if isinstance(value, dict) and value.get("class_name") == "__keras_tensor__":
+            name, _, index = value["config"]["keras_history"]
+            return outputs[name][index]
+        return [filled(part) for part in value] if isinstance(value := stored.plain(value), tuple) else value
+
     if isinstance(node, dict):
-        yield from _sources(node.get("keras_history") or node.get("args") or node.get("config"))
-    elif isinstance(node, list | tuple) and node and isinstance(node[0], str):
-        yield node[0]
-    elif isinstance(node, list | tuple):
-        for part in node:
-            yield from _sources(part)
+        return filled(node["args"]), {key: filled(value) for key, value in node["kwargs"].items() if key != "mask"}
+    return [_unwrapped([outputs[name][index] for name, index in stored.sources(node)])], {}  # Keras 1 and 2
+
+
+def _walk(description: Description, images: Any, apply: Callable[..., Any]) -> Any:
+    """Follow a model's graph from `images`. `apply` gets each layer's entry and its arguments."""
+    sequential, last = description["class_name"] == "Sequential", images
+    outputs: dict[str, list] = {}
+    for entry in stored.entries(description):
+        name = _name(entry)
+        if entry["class_name"] == "InputLayer":
+            last = images
+        elif sequential:
+            last = apply(entry, last)
+        elif len(entry["inbound_nodes"]) == 1:
+            args, kwargs = _arguments(entry["inbound_nodes"][0], outputs)
+            last = apply(entry, *(arg for arg in args if not isinstance(arg, int | float)), **kwargs)
+        else:
+            raise UserError(f"its layer {name!r} is used more than once")
+        outputs[name] = keras.tree.flatten(last)
+    if sequential:
+        return last
+    if len(list(stored.sources(description["config"]["input_layers"]))) != 1:
+        raise UserError("it has several inputs, not one picture")
+    return _unwrapped([outputs[name][index] for name, index in stored.sources(description["config"]["output_layers"])])
 
 
 class _Builder:
-    def __init__(self, lambdas: Iterator[keras.Layer], input_shape: tuple[int, ...]) -> None:
-        self.lambdas, self.input_shape = lambdas, input_shape
+    def __init__(self, meaning: Meaning) -> None:
+        self.meaning = meaning
         self.layer_count = self.value_count = self.weight_count = 0
 
-    def model(self, description: Description, shape: tuple[int, ...] | None) -> keras.Model:
-        entries, sequential = _entries(description), description["class_name"] == "Sequential"
-        if not sequential:
-            ends = [list(_sources(description["config"][key])) for key in ("input_layers", "output_layers")]
-            if [len(names) for names in ends] != [1, 1]:
-                raise UserError("it has several inputs or outputs, not one picture in and one angle out")
-        images = last = keras.Input(shape or self.input_shape)
-        outputs, stack = {}, []
-        for entry in entries:
-            name = entry["config"].get("name")
-            if entry["class_name"] == "InputLayer":
-                outputs[name] = images
-                continue
-            if not sequential and len(entry["inbound_nodes"]) != 1:
-                raise UserError(f"its layer {name!r} is used more than once")
-            inputs = [last] if sequential else [outputs[source] for source in _sources(entry["inbound_nodes"])]
-            if _is_model(entry):
-                stack.append(self.model(entry, inputs[0].shape[1:]))
-            else:
-                stack.append(self.layer(entry))
-                self.count(stack[-1], [tensor.shape for tensor in inputs], name)
-            last = outputs[name] = stack[-1](_unwrapped(inputs))
+    def model(self, description: Description, shape: tuple[int, ...]) -> keras.Model:
+        made = []
+
+        def make_and_apply(entry: Description, *args: Any, **kwargs: Any) -> Any:
+            first = keras.tree.flatten([args, kwargs])[0]
+            made.append(layer := self.layer(entry, first.shape[1:]))
+            if not isinstance(layer, keras.Model | StandIn):
+                self.count(entry, weights=layer_kinds.most_weights(layer, first.shape[-1]))
+            result = layer(*args, **kwargs)
+            self.count(entry, 1, sum(math.prod(n or 1 for n in t.shape) for t in keras.tree.flatten(result)))
+            return result
+
+        images = keras.Input(shape)
+        outputs = _walk(description, images, make_and_apply)
         # A .keras file finds a nested model's weights by its class.
-        if sequential:
-            return keras.Sequential([keras.Input(images.shape[1:]), *stack])
-        return keras.Model(images, outputs[ends[1][0]])
+        if description["class_name"] == "Sequential":
+            return keras.Sequential([keras.Input(shape), *made])
+        return keras.Model(images, outputs)
 
-    def count(self, layer: keras.Layer, input_shapes: list[tuple], name: str) -> None:
-        """Refuse an absurd size from the shapes alone, before the layer takes any memory."""
-        shape = layer.compute_output_shape(_unwrapped(input_shapes))
-        self.layer_count += 1
-        self.value_count += math.prod(size or 1 for size in shape)
-        if hasattr(layer, "units") or hasattr(layer, "kernel_size"):
-            self.weight_count += math.prod(getattr(layer, "kernel_size", ())) * input_shapes[0][-1] * shape[-1]
+    def layer(self, entry: Description, shape: tuple[int, ...]) -> keras.Layer:
+        if stored.is_model(entry):
+            return self.model(entry, shape)
+        if entry["class_name"] == "Lambda":
+            return StandIn(self.meaning(_name(entry)))
+        if ".ops." in (entry.get("module") or ""):
+            return StandIn(_arithmetic(entry))
+        return layer_kinds.make(entry)
+
+    def count(self, entry: Description, layers: int = 0, values: int = 0, weights: int = 0) -> None:
+        """Refuse an absurd size before it takes any memory."""
+        self.layer_count += layers
+        self.value_count += values
+        self.weight_count += weights
         if self.layer_count > MAX_LAYERS or self.value_count > MAX_VALUES_PER_FRAME or self.weight_count > MAX_WEIGHTS:
-            raise UserError(f"at layer {name!r} it is past the limit on a network's size")
-
-    def layer(self, entry: Description) -> keras.Layer:
-        kind, stored = entry["class_name"].replace("Convolution", "Conv"), entry["config"]
-        name = stored.get("name")
-        if kind == "Lambda":
-            if (stand_in := next(self.lambdas, None)) is None:
-                raise UnexplainedLambda(name, self.input_shape)
-            return stand_in
-        if kind.startswith(TRAINING_ONLY) and kind != "RandomCrop":
-            return keras.layers.Identity()
-
-        options = {KERAS_1_OPTIONS.get(key, key): value for key, value in stored.items()}
-        if kind == "Merge":
-            kind = KERAS_1_MERGES.get(options.pop("mode"), kind)
-        if kind not in LAYERS or options.get("mode"):
-            raise UserError(f"its layer {name!r} ({kind}) is of a kind that Understudy cannot rebuild")
-        if options.pop("data_format", None) in ("th", "channels_first"):
-            raise UserError(f"its layer {name!r} takes channels first")
-        if "nb_row" in options:
-            options["kernel_size"] = options["nb_row"], options["nb_col"]
-        if kind == "LeakyReLU" and "alpha" in options:
-            options["negative_slope"] = options["alpha"]
-        if kind == "BatchNormalization" and isinstance(options.get("axis"), list):
-            (options["axis"],) = options["axis"]
-
-        layer_class = getattr(keras.layers, kind)
-        known = {"trainable", *inspect.signature(layer_class.__init__).parameters} - {"name", "dtype"}
-        # Initialisers, regularisers and constraints matter only in training, and may name code.
-        options = {
-            key: _plain(value)
-            for key, value in options.items()
-            if key in known and not key.endswith(("_initializer", "_regularizer", "_constraint"))
-        }
-        activation = options.get("activation") or "linear"
-        if isinstance(activation, dict) and activation.get("class_name") in ("LeakyReLU", "ELU", "ReLU"):
-            options["activation"] = self.layer(activation)
-        elif str(activation) not in ACTIVATIONS:
-            raise UserError(f"its layer {name!r} has an activation that Understudy cannot rebuild: {activation!s:.60}")
-        return layer_class(**options)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict) and value.get("class_name") == "__tuple__":
-        value = value.get("items") or value["config"]["value"]
-    return tuple(map(_plain, value)) if isinstance(value, list) else value
+            raise UserError(f"at layer {_name(entry)!r} it is past the limit on a network's size")

@@ -5,15 +5,16 @@ import io
 import tempfile
 import warnings
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from understudy import backend, files
 from understudy.backend import keras
 from understudy.cli import UserError
-from understudy.model_files import model_file
+from understudy.model_files import model_file, probes, stored
+from understudy.model_files.about import About
 
+ENDINGS = ".h5", ".keras", ".json", ".tflite", ".onnx"
 TOLERANCE = 1e-3
 
 
@@ -23,13 +24,21 @@ def _json(model: keras.Model, path: Path, frames: np.ndarray) -> np.ndarray:
     model.save_weights(weights)
     copy = keras.models.model_from_json(path.read_text(encoding="utf-8"))
     copy.load_weights(weights)
-    return keras.ops.convert_to_numpy(copy(frames))
+    return keras.ops.convert_to_numpy(copy(frames, training=False))
+
+
+def _for_inference(model: keras.Model) -> keras.Model:
+    """Keras's random layers act unless they are told not to, and its exporters do not tell them."""
+    frames = keras.Input(model.input_shape[1:], name="frames")
+    wrapped = keras.Model(frames, model(frames, training=False))
+    model_file.probe(wrapped)  # an exporter needs a model that has been called
+    return wrapped
 
 
 def _tflite(model: keras.Model, path: Path, frames: np.ndarray) -> np.ndarray:
     from ai_edge_litert.interpreter import Interpreter
 
-    model.export(str(path), format="litert", verbose=False)
+    _for_inference(model).export(str(path), format="litert", verbose=False)
     runtime = Interpreter(model_content=path.read_bytes())
     runtime.allocate_tensors()
 
@@ -44,7 +53,7 @@ def _tflite(model: keras.Model, path: Path, frames: np.ndarray) -> np.ndarray:
 def _onnx(model: keras.Model, path: Path, frames: np.ndarray) -> np.ndarray:
     import onnxruntime
 
-    model.export(str(path), format="onnx", verbose=False)
+    _for_inference(model).export(str(path), format="onnx", verbose=False)
     session = onnxruntime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
     return session.run(None, {session.get_inputs()[0].name: frames})[0]
 
@@ -52,36 +61,37 @@ def _onnx(model: keras.Model, path: Path, frames: np.ndarray) -> np.ndarray:
 WRITERS = {".json": _json, ".tflite": _tflite, ".onnx": _onnx}
 
 
-def write(model: keras.Model, path: Path, about: dict[str, Any]) -> list[str]:
-    """Write `path` by its ending, and say what was done. A file that was there gets another name."""
-    notes = []
+def write(model: keras.Model, path: Path, about: About, inputs: list[Path]) -> list[Path]:
+    """Write `path` by its ending. Returns the files written."""
+    targets = [path, path.with_suffix(".weights.h5")] if path.suffix == ".json" else [path]
+    outputs = [files.Output(target, inputs) for target in targets]
+    model_file.check_room(model, path.parent)
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=path.parent) as folder:
-        draft = Path(folder, path.name)
         if path.suffix in WRITERS:
-            _write_checked(model, draft)
+            _write_checked(model, Path(folder, path.name))
             for weights in Path(folder).glob("*.weights.h5"):
-                model_file.add_record(weights, about)
+                stored.add_record(weights, about)
         else:
-            model_file.save(model, draft, about)
-        for written in sorted(Path(folder).iterdir()):
-            target = path.with_name(written.name)
-            if target.exists():
-                kept = files.write_new(target.with_name(f"replaced-{target.name}"), target.read_bytes())
-                notes.append(f"The earlier {target} is now {kept}")
-            with files.atomic(target) as final:
-                written.rename(final)
-            notes.append(f"Wrote {target}")
-    return notes
+            model_file.save(model, Path(folder, path.name), about)
+        for output in outputs:
+            with output.draft() as draft:
+                Path(folder, draft.name).rename(draft)
+    return targets
 
 
 def _write_checked(model: keras.Model, path: Path) -> None:
     expected, kind = model_file.probe(model), path.suffix[1:]
     try:
         with backend.hushed(), contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-            steering = WRITERS[path.suffix](model, path, model_file.probe_frames().astype(np.float32))
+            steering = WRITERS[path.suffix](model, path, probes.frames().astype(np.float32))
     except ImportError as error:
         raise UserError(
             f'Writing .{kind} needs an extra. In Understudy\'s folder, run: pip install ".[{kind}]"'
         ) from error
+    except OSError:
+        raise
+    except Exception as error:  # each converter has errors of its own
+        cause = str(error).strip().partition("\n")[0][:150]
+        raise UserError(f"{path.name} was not written: .{kind} cannot hold this model ({cause}). Use .h5.") from error
     if not np.allclose(steering, expected, atol=TOLERANCE):
         raise UserError(f"{path.name} was not written: this model steers differently as .{kind}. Use .h5 or .keras.")

@@ -1,22 +1,28 @@
 """An `Input` as built-in Keras layers, so that it is stored in the model file."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
 
+from understudy import car
 from understudy.backend import keras
 from understudy.geometry import HEIGHT, WIDTH
+from understudy.model_files import architecture, stored
+from understudy.model_files.architecture import Step
 from understudy.recipes import Input
+from understudy.road import controller, shape
 
 layers = keras.layers
-Step = Callable[[keras.KerasTensor], keras.KerasTensor]
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 _YUV = np.stack([_LUMA, 0.492 * ([0, 0, 1] - _LUMA), 0.877 * ([1, 0, 0] - _LUMA)], axis=1)  # OpenCV's
 _COLORS = {  # (matrix from RGB, bias)
     "bgr": (np.eye(3)[::-1], [0, 0, 0]),
+    "grey": (_LUMA[:, None], [0]),
+    "yuv-centred": (_YUV, [0, 0, 0]),  # as tf.image.rgb_to_yuv gives it
     "yuv": (_YUV, [0, 128, 128]),
     "yuv-swapped": (_YUV[::-1], [0, 128, 128]),  # OpenCV 3.1 took red for blue
 }
@@ -29,8 +35,8 @@ def chain(steps: Sequence[Step], size: tuple[int, int] = (HEIGHT, WIDTH)) -> ker
 
 def framing_steps(spec: Input) -> list[Step]:
     """Crop, blur and resize: what the generator does for itself during training."""
-    top, bottom = spec.crop
-    steps = [layers.Cropping2D(((top, HEIGHT - bottom), (0, 0)))] if bottom - top < HEIGHT else []
+    margins = (spec.crop[0], HEIGHT - spec.crop[1]), (spec.columns[0], WIDTH - spec.columns[1])
+    steps = [layers.Cropping2D(margins)] if np.any(margins) else []
     if spec.halve:
         steps.append(layers.AveragePooling2D(2))
     if spec.blur > 1:
@@ -48,7 +54,8 @@ def value_steps(spec: Input) -> list[Step]:
     steps = []
     if spec.color != "rgb":
         matrix, bias = _COLORS[spec.color]
-        steps.append(_fixed(layers.Conv2D(3, 1), matrix[None, None], np.array(bias)))
+        steps.append(_fixed(layers.Conv2D(len(bias), 1), matrix[None, None], np.array(bias)))
+    if spec.color in ("yuv", "yuv-swapped"):
         steps.append(layers.ReLU(max_value=255))  # as 8-bit pixels saturate
     if spec.scale != (1, 0):
         steps.append(layers.Rescaling(*spec.scale))
@@ -56,6 +63,58 @@ def value_steps(spec: Input) -> list[Step]:
         # Not LayerNormalization, which comes back from an .h5 file with only one of its axes.
         steps.append(layers.GroupNormalization(groups=1, center=False, scale=False, epsilon=1.0))
     return steps
+
+
+def steering_steps() -> list[Step]:
+    """From the road layer's output to the controller's steering at its usual speed."""
+    to_curvature = np.zeros((shape.OUTPUTS, 1))
+    to_curvature[shape.PATH, 0] = controller.pursuit_weights(controller.USUAL_MPH)
+    # No layer has the bicycle model's arctangent, and up to full lock tanh is within 0.3% of it.
+    wheels_rad = _fixed(layers.Dense(1, "tanh", use_bias=False), car.WHEELBASE_M * to_curvature)
+    return [wheels_rad, layers.Rescaling(float(1 / car.FULL_LOCK_RAD))]
+
+
+def picking_step(index: int, count: int) -> Step:
+    """One of `count` numbers."""
+    return _fixed(layers.Dense(1, use_bias=False), np.eye(count)[:, [index]])
+
+
+def on_frames(network: keras.Model, spec: Input) -> keras.Model:
+    """The model that takes raw frames and gives steering. It shares the weights of `network`, a rebuilt model."""
+    steps: list[Step] = [*framing_steps(spec), *value_steps(spec), functools.partial(architecture.inlined, network)]
+    return chain(steps + (steering_steps() if gives_road(network) else []))
+
+
+def gives_road(network: keras.Model) -> bool:
+    return network.layers[-1].name == shape.LAYER_NAME
+
+
+def taken_apart(model: keras.Model) -> tuple[Input, keras.Model]:
+    """The reverse of `on_frames` for any flat model: the framing that it begins with, and the network after that."""
+    description = architecture.describe(model)
+    spec, framing = Input(), 0
+    for layer in model.layers[1 : 1 + stored.chain_length(description)]:
+        if isinstance(layer, layers.Cropping2D) and not framing:
+            (top, bottom), (left, right) = layer.cropping
+            spec = Input((top, HEIGHT - bottom), (left, WIDTH - right))
+        elif _halves(layer) and not (spec.halve or spec.size or (np.array([spec.crop, spec.columns]) % 2).any()):
+            spec = dataclasses.replace(spec, halve=True)
+        elif _resizes_plainly(layer) and not spec.size:
+            spec = dataclasses.replace(spec, size=(layer.height, layer.width))
+        else:
+            break
+        framing += 1
+    pictures = keras.Input((*spec.shape, 3))
+    outputs = architecture.layer_outputs(model, pictures, framing)
+    return spec, keras.Model(pictures, outputs.get(shape.LAYER_NAME, list(outputs.values())[-1]))
+
+
+def _halves(layer: keras.Layer) -> bool:
+    return isinstance(layer, layers.AveragePooling2D) and layer.pool_size == layer.strides == (2, 2)
+
+
+def _resizes_plainly(layer: keras.Layer) -> bool:
+    return isinstance(layer, layers.Resizing) and stored.is_plain_resizing(layer.get_config())
 
 
 def _mirror_edges(images: keras.KerasTensor, axis: int, margin: int) -> keras.KerasTensor:
@@ -71,7 +130,7 @@ def _mirror_edges(images: keras.KerasTensor, axis: int, margin: int) -> keras.Ke
 
 
 def _fixed(layer: keras.Layer, *weights: np.ndarray) -> keras.Layer:
-    layer.build((None, None, None, 3))
+    layer.build((None,) * (weights[0].ndim - 1) + (weights[0].shape[-2],))
     layer.set_weights(weights)
     layer.trainable = False
     return layer

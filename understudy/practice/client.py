@@ -108,7 +108,7 @@ class Client:
                 event, *data = json.loads(packet[2:])
                 if event == "manual":
                     return None
-                if event == "steer":
+                if event == "steer" and "nudge" not in data[0]:
                     values = [self.locale.read(data[0].get(name)) for name in ("steering_angle", "throttle")]
                     if len(read := [min(max(v, -1), 1) for v in values if v is not None]) == 2:
                         return Controls(*read)

@@ -17,8 +17,8 @@ SWERVE_EVERY_M, SWERVE_M, SWERVE_CLEARANCE_M = 90, 25, 1.0
 
 
 class Person:
-    def __init__(self, rng: np.random.Generator, keyboard: bool, recovery: bool) -> None:
-        self.rng, self.keyboard, self.recovery = rng, keyboard, recovery
+    def __init__(self, rng: np.random.Generator, keyboard: bool, recovery: bool, lane_m: float) -> None:
+        self.rng, self.keyboard, self.recovery, self.lane_m = rng, keyboard, recovery, lane_m
         self.wander_m = self.driven_m = self.owed = 0.0
         self.swerve_at_m, self.swerve_side = SWERVE_EVERY_M / 2, 1
         self.key = 0
@@ -50,7 +50,8 @@ class Person:
             self.swerve_side = self.rng.choice([-1, 1])
         if self.recovery and self.driven_m > self.swerve_at_m:
             return self.swerve_side * (half_width_m - SWERVE_CLEARANCE_M)
-        return self.wander_m
+        room_m = half_width_m - SWERVE_CLEARANCE_M
+        return min(max(self.lane_m + self.wander_m, -room_m), room_m)
 
     def _keyed(self, steering: float, intention: float) -> float:
         """Tap a key whenever the wheel has fallen behind what was meant."""

@@ -6,6 +6,11 @@ import numpy as np
 
 STEP_M = 0.5  # between points of the centre line
 
+HILLS, HILL_LENGTHS_M = 3, (90, 160)  # the land is a sum of waves
+OUTLINE_POINTS = 4000
+LOBE_SIZES, MAIN_LOBE_SIZE = (0.3, 0.6), 1.5  # of the lower harmonics, and of the highest
+ROUNDING_POINTS = 5  # to either side, in each pass that rounds the outline off
+
 Colour = tuple[int, int, int]
 
 
@@ -32,15 +37,17 @@ class Design:
 
 DESIGNS = {
     "meadow": Design(
-        1, 600, 3, 0.15, 28, 4.2, 0, 28, (120, 160, 215), (135, 150, 70), (128, 126, 116), (196, 186, 160),
-        kerbs=True,
+        seed=1, length_m=600, lobes=3, lobe_depth=0.15, tightest_m=28, half_width_m=4.2, steepest=0, cruise_mph=28,
+        sky=(120, 160, 215), land=(135, 150, 70), road=(128, 126, 116), verge=(196, 186, 160), kerbs=True,
     ),
     "dusk": Design(
-        2, 700, 4, 0.17, 18, 4.0, 0.04, 24, (110, 110, 170), (96, 84, 70), (100, 96, 108), (170, 135, 70),
+        seed=2, length_m=700, lobes=4, lobe_depth=0.17, tightest_m=18, half_width_m=4.0, steepest=0.04, cruise_mph=24,
+        sky=(110, 110, 170), land=(96, 84, 70), road=(100, 96, 108), verge=(170, 135, 70),
         bank_m=5, shadows=True, light=0.55,
     ),
     "hairpins": Design(
-        3, 800, 6, 0.33, 9, 3.8, 0.14, 18, (130, 170, 210), (70, 105, 55), (160, 156, 158), (88, 112, 60),
+        seed=3, length_m=800, lobes=6, lobe_depth=0.33, tightest_m=9, half_width_m=3.8, steepest=0.14, cruise_mph=18,
+        sky=(130, 170, 210), land=(70, 105, 55), road=(160, 156, 158), verge=(88, 112, 60),
         bank_m=3, centre_line=True, shadows=True,
     ),
 }  # fmt: skip
@@ -59,13 +66,17 @@ class Track:
         self.curvatures = _curvatures(self.points)
         self.length_m = len(self.points) * STEP_M
 
-        self._waves = np.exp(2j * np.pi * rng.random(3)) * 2 * np.pi / rng.uniform(90, 160, 3)
-        self._amplitude_m = 1.0
-        rise = np.abs(np.diff(self.height_m(self.points))).max() / STEP_M
-        self._amplitude_m = design.steepest / rise
+        # A place times a wave's complex number has that wave's phase as its real part.
+        bearings = np.exp(2j * np.pi * rng.random(HILLS))
+        self._waves = bearings * 2 * np.pi / rng.uniform(*HILL_LENGTHS_M, HILLS)
+        steepest_of_waves = np.abs(np.diff(self._sum_of_waves(self.points))).max() / STEP_M
+        self._amplitude_m = design.steepest / steepest_of_waves
+
+    def _sum_of_waves(self, place: np.ndarray | complex) -> np.ndarray:
+        return np.sin(np.multiply.outer(place, self._waves).real).sum(axis=-1)
 
     def height_m(self, place: np.ndarray | complex) -> np.ndarray:
-        return self._amplitude_m * np.sin(np.multiply.outer(place, self._waves).real).sum(axis=-1)
+        return self._amplitude_m * self._sum_of_waves(place)
 
     def slope(self, place: complex, direction: complex) -> float:
         return float(self.height_m(place + direction) - self.height_m(place - direction)) / 2
@@ -88,15 +99,21 @@ def _curvatures(points: np.ndarray) -> np.ndarray:
 
 def _outline(design: Design, rng: np.random.Generator) -> np.ndarray:
     """A circle with random lobes, rounded off until the tightest bend is wide enough."""
-    angles = np.linspace(0, 2 * np.pi, 4000, endpoint=False)
-    waves = {k: rng.uniform(0.3, 0.6) for k in range(2, design.lobes)} | {design.lobes: 1.5}
-    lobes = sum(size * np.cos(k * angles + rng.uniform(0, 7)) for k, size in waves.items())
-    points = np.exp(design.lobe_depth * lobes - 1j * angles)
-    while True:
-        ring = np.append(points, points[0])
-        along = np.append(0, np.cumsum(np.abs(np.diff(ring))))
-        scale = design.length_m / along[-1]
-        points = np.interp(np.arange(0, design.length_m, STEP_M), along * scale, ring * scale)
-        if np.abs(_curvatures(points)).max() * design.tightest_m <= 1:
-            return points
-        points = np.mean([np.roll(points, shift) for shift in range(-5, 6)], axis=0)
+    angles = np.linspace(0, 2 * np.pi, OUTLINE_POINTS, endpoint=False)
+    sizes = {harmonic: rng.uniform(*LOBE_SIZES) for harmonic in range(2, design.lobes)} | {design.lobes: MAIN_LOBE_SIZE}
+    phases = rng.uniform(0, 7, len(sizes))  # a little over a whole turn
+    lobes = sum(size * np.cos(k * angles + phase) for (k, size), phase in zip(sizes.items(), phases, strict=True))
+    radii = np.exp(design.lobe_depth * lobes)
+    points = _evenly_spaced(radii * np.exp(-1j * angles), design.length_m)
+    while np.abs(_curvatures(points)).max() * design.tightest_m > 1:
+        neighbours = [np.roll(points, shift) for shift in range(-ROUNDING_POINTS, ROUNDING_POINTS + 1)]
+        points = _evenly_spaced(np.mean(neighbours, axis=0), design.length_m)
+    return points
+
+
+def _evenly_spaced(points: np.ndarray, length_m: float) -> np.ndarray:
+    """A closed line scaled to that length, with a point at every STEP_M."""
+    ring = np.append(points, points[0])
+    along = np.append(0, np.cumsum(np.abs(np.diff(ring))))
+    scale = length_m / along[-1]
+    return np.interp(np.arange(0, length_m, STEP_M), along * scale, ring * scale)

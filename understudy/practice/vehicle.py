@@ -8,11 +8,11 @@ from understudy.car import BRAKE_LATCH_MPH, FULL_LOCK_RAD, MPS_PER_MPH, STEERING
 from understudy.practice.tracks import Track
 
 STEP_S = 0.02
-GRAVITY_MPS2 = 9.81  # and so the limit of grip, for braking and cornering alike
+GRAVITY_MPS2 = 9.81  # and so the limit of braking
+GRIP_MPS2 = 15.0  # in bends: real recordings show no sliding at 12 m/s^2 and more
 TOP_MPS = 30.19 * MPS_PER_MPH
 ENGINE_MPS2, REVERSE_MPS2, BRAKE_MPS2 = 5.0, 1.7, 230.0  # each at full pedal, before the limit of grip
 DRAG_PER_S = 0.1
-HALF_WIDTH_M = 1.0  # from the middle to a wheel
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Vehicle:
         braked_mps = min(BRAKE_MPS2 * self.brake, GRAVITY_MPS2) * STEP_S
         self.speed_mps = math.copysign(min(max(abs(speed_mps) - braked_mps, 0), TOP_MPS), speed_mps)
 
-        grip = GRAVITY_MPS2 / max(self.speed_mps**2, 1e-6)
+        grip = GRIP_MPS2 / max(self.speed_mps**2, 1e-6)
         wanted = min(max(math.tan(self.steering * FULL_LOCK_RAD) / WHEELBASE_M, -grip), grip)
         self.curvature += (wanted - self.curvature) * STEP_S / STEERING_LAG_S
         step_m = self.speed_mps * STEP_S

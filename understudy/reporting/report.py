@@ -1,54 +1,149 @@
 """A training run's report: one self-contained HTML file, with its figures also as PNG files."""
 
 import base64
+import io
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import flask
+import jinja2
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
+from PIL import Image
 
-from understudy import files, frames
+from understudy import files, frames, geometry
 from understudy.backend import keras
-from understudy.reporting import attention, plots
+from understudy.model_files.driver import Driver
+from understudy.recordings import advice
+from understudy.reporting import attention, overlay, plots
+from understudy.scoring import scores, verdict
+from understudy.scoring.trial import Trial
+from understudy.scoring.viewer import Viewer
+from understudy.training.lesson import Lesson
+from understudy.training.run_folder import Record
 
-PICTURES = 6
-LEAD_ROWS = 10  # the cause of an intervention lies about a second before it
-
-
-def attention_figure(model: keras.Model, rows: pd.DataFrame) -> Figure:
-    paint = attention.painter(model)
-    chosen = [frames.read(path) for path in rows["center"].iloc[np.linspace(0, len(rows) - 1, PICTURES).astype(int)]]
-    return plots.gallery(([paint(frame) for frame in chosen], [""] * PICTURES, 3))
-
-
-def interventions_figure(trace: pd.DataFrame) -> Figure:
-    """Two pictures for each of the first interventions: the road as the drift began, and where it ended."""
-    pictures, captions = [], []
-    for number, end in enumerate(np.flatnonzero(trace["intervened"])[: 2 * PICTURES], start=1):
-        start = max(end - LEAD_ROWS, trace["stretch"].searchsorted(trace["stretch"].iloc[end]))
-        lead, side = trace.iloc[start : end + 1], "right" if trace["offset_m"].iloc[end] > 0 else "left"
-        pictures += [frames.read(path) for path in lead["center"].iloc[[0, -1]]]
-        captions += [
-            f"{number}. model {lead['predicted'].mean():+.2f}, driver {lead['steering'].mean():+.2f}",
-            f"then 2 m to the {side}, at {trace['step_m'].iloc[: end + 1].sum():.0f} m",
-        ]
-    return plots.gallery((pictures, captions, 4))
+ATTENDED_FRAMES, PREDICTED_ROWS = 4, 300
+SHOWN_DEPARTURES = 8
+LEAD_S = (3, 2, 1, 0)  # before a departure
 
 
-def write(folder: Path, model: keras.Model, figures: dict[str, Figure], **text: Any) -> Path:
-    images = {}
-    for name, figure in figures.items():
-        plots.save(figure, folder / f"{name}.png")
-        images[name] = "data:image/png;base64," + base64.b64encode((folder / f"{name}.png").read_bytes()).decode()
-    layers = [
-        (type(layer).__name__, " × ".join(map(str, layer.output.shape[1:])), layer.count_params())
-        for layer in model.layers
-    ]
-    template = flask.Flask(__name__).jinja_env.get_template("report.html")  # Flask's Jinja escapes every value
-    with files.atomic(folder / "report.html") as draft:
-        draft.write_text(
-            template.render(run=folder.name, images=images, layers=layers, **text), encoding="utf-8", errors="replace"
+class LayerRow(NamedTuple):
+    kind: str
+    kernel: str
+    strides: str
+    activation: str
+    output: str
+    weights: int
+
+
+def layer_rows(model: keras.Model) -> list[LayerRow]:
+    def sides(values: object) -> str:
+        return "×".join(map(str, values)) if isinstance(values, tuple | list) else ""
+
+    rows = []
+    for layer in model.layers:
+        config = layer.get_config()
+        activation = config.get("activation") or "linear"
+        rows.append(
+            LayerRow(
+                type(layer).__name__,
+                sides(config.get("kernel_size") or config.get("pool_size")),
+                sides(config.get("strides")),
+                activation["class_name"] if isinstance(activation, dict) else activation.replace("linear", ""),
+                sides(keras.tree.flatten(layer.output)[0].shape[1:]),
+                layer.count_params(),
+            )
         )
-    return folder / "report.html"
+    return rows
+
+
+def _explained(frame: np.ndarray, driver: Driver, looks: attention.Attention, pitch_rad: float) -> np.ndarray:
+    shown = overlay.enlarged(looks.painted(frame))
+    overlay.draw_road(shown, driver.see(frame[None]).road, pitch_rad)
+    return shown
+
+
+def _png(pictures: list[np.ndarray]) -> bytes:
+    """Two to a row, with a white line between them."""
+    framed = [np.pad(picture, ((2, 2), (2, 2), (0, 0)), constant_values=255) for picture in pictures]
+    framed += [np.full_like(framed[0], 255)] * (len(framed) % 2)
+    file = io.BytesIO()
+    sheet = np.vstack([np.hstack(framed[i : i + 2]) for i in range(0, len(framed), 2)])
+    Image.fromarray(sheet).save(file, "png", compress_level=1)
+    return file.getvalue()
+
+
+def lead_up(trace: pd.DataFrame, end: int) -> pd.DataFrame:
+    """The rows to show for the departure at position `end`, with `before_s`. None is from before the last one."""
+    stretch = trace.iloc[: end + 1].query(f"stretch == {trace['stretch'].iloc[end]}")
+    since = stretch[stretch["failed"].shift(fill_value=False).cumsum() == stretch["failed"].iloc[:-1].sum()]
+    before_s = since["driven_s"][::-1].cumsum()[::-1] - since["driven_s"].iloc[-1]
+    wanted_s = np.array(LEAD_S) * min(1, before_s.iloc[0] / LEAD_S[0])
+    return since.assign(before_s=before_s).loc[list(dict.fromkeys((before_s - s).abs().idxmin() for s in wanted_s))]
+
+
+def _departure(trace: pd.DataFrame, end: int, lesson: Lesson, driver: Driver, looks: attention.Attention) -> bytes:
+    """What the network itself saw in the seconds before."""
+    stretch = lesson.course.rows[lesson.course.rows["stretch"] == trace["stretch"].iloc[end]]
+    viewer, pictures = Viewer(stretch), []
+    for row in lead_up(trace, end).itertuples():
+        seen = viewer.see(stretch.index.get_loc(row.Index), row.seen_m, row.seen_rad).frame
+        pictures.append(_explained(seen, driver, looks, geometry.DRIVING_PITCH_RAD))
+        overlay.draw_steering(pictures[-1], row.predicted)
+        overlay.write(pictures[-1], f"{row.before_s:.1f} s before" if row.before_s else "leaving the road", 480)
+    return _png(pictures)
+
+
+def _pictures(lesson: Lesson, driver: Driver, trial: Trial) -> dict[str, bytes]:
+    shown = (lesson.held_out if len(lesson.held_out) else lesson.recording.moving()).rows[:PREDICTED_ROWS]
+    pictures = {"steering": plots.predictions(shown, scores.predict(driver, list(shown["center"]))).png()}
+    looks = attention.Attention(driver, attention.FINE)
+    spread = lesson.course.rows["center"].iloc[
+        np.linspace(0, len(lesson.course) - 1, ATTENDED_FRAMES + 2)[1:-1].astype(int)
+    ]
+    pitch_rad = geometry.RECORDING_PITCH_RAD
+    pictures["attention"] = _png([_explained(frames.read(path), driver, looks, pitch_rad) for path in spread])
+    if (trace := trial.lap.trace) is not None:
+        pictures["route"] = plots.route(trace, lesson.held_out.rows.index).png()
+        looks.shifts_px = attention.QUICK
+        for number, end in enumerate(np.flatnonzero(trace["failed"])[:SHOWN_DEPARTURES], start=1):
+            pictures[f"departure-{number}"] = _departure(trace, end, lesson, driver, looks)
+    return pictures
+
+
+def write(
+    record: Record,
+    model: keras.Model,
+    driver: Driver,
+    lesson: Lesson,
+    trial: Trial,
+    batch_losses: list[float],
+    figures: dict[str, plots.Figure],
+    out: Path,
+    next_step: str,
+    notes: list[str],
+) -> Path:
+    loss = plots.losses(record.history, batch_losses, "error in metres" if driver.has_road else "squared error")
+    pictures = {name: figure.png() for name, figure in (figures | {"loss": loss}).items()}
+    pictures |= _pictures(lesson, driver, trial)
+    for name, data in pictures.items():
+        files.write_new(record.folder / f"{name}.png", data)
+
+    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True)
+    page = templates.get_template("report.html").render(
+        record=record,
+        trial=trial,
+        ready=trial.verdict.word == verdict.READY,
+        next_step=next_step,
+        notes=notes,
+        out=out,
+        columns=scores.COLUMNS.values(),
+        has_road=driver.has_road,
+        held_out=bool(len(lesson.held_out)),
+        facts=advice.describe(lesson.recording) + lesson.findings(),
+        advice=advice.advise(lesson.recording),
+        layers=layer_rows(model),
+        images={name: "data:image/png;base64," + base64.b64encode(data).decode() for name, data in pictures.items()},
+    )
+    with files.atomic(record.folder / "report.html") as draft:
+        draft.write_text(page, encoding="utf-8", errors="replace")
+    return record.folder / "report.html"

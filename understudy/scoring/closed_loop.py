@@ -2,22 +2,31 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
-from understudy import car, effects, frames, geometry
-from understudy.driving_log import CAMERAS
-
-Policy = Callable[[np.ndarray], np.ndarray]  # uint8 RGB frames (N, 160, 320, 3) -> steering (N,)
-Watcher = Callable[[np.ndarray, float, float, bool], None]  # frame, steering, speed in mph, intervened
+from understudy import car, frames
+from understudy.model_files.driver import Sight
+from understudy.recordings.laps import Laps
+from understudy.road import controller
+from understudy.road.reader import Reading
+from understudy.scoring.viewer import Viewer
 
 INTERVENTION_M = 2.0
-INTERVENTION_S = 6.0  # what one costs in autonomy
-BEND_PER_M = 0.01  # a radius under 100 m is a bend
+EDGE_MARGIN_M = 0.0  # allowed for the reader's own error
+MOST_UNSEEN = 0.25  # of a view's ground
+SLOWEST_MPH = 6
+
+
+class Policy(Protocol):
+    def see(self, frames: np.ndarray, speed_mph: float) -> Sight: ...
+
+
+Watcher = Callable[[np.ndarray, Sight, float, bool], None]  # frame, sight, speed in mph, whether the car is put back
 
 
 @dataclass(frozen=True)
@@ -31,105 +40,118 @@ class Conditions:
 AS_RECORDED = Conditions()
 
 
-def drivable(rows: pd.DataFrame) -> pd.DataFrame:
+class Bounds(NamedTuple):
+    """For each row of a stretch, in metres right of the recorded rear axle."""
+
+    left_m: np.ndarray
+    right_m: np.ndarray
+    home_m: np.ndarray  # where a car starts, and is put back to
+    judged: np.ndarray  # crossing a bound here counts
+    front_too: bool = False  # the front axle must stay within them as well
+    top_mph: float = math.inf  # where it is finite, the car also slows for the bends that it sees
+
+
+def _driver_bounds(count: int) -> Bounds:
+    limit_m = np.full(count, INTERVENTION_M)
+    return Bounds(-limit_m, limit_m, np.zeros(count), np.ones(count, bool))
+
+
+def _road_bounds(read: pd.DataFrame) -> Bounds:
+    """Where the road is unknown, the car is only kept near the driver."""
+    judged = (read["sure"] & ~read["mishap"]).to_numpy()
+    centre_m = np.where(judged, -read["offset_m"], 0)
+    room_m = np.where(judged, read["half_width_m"] - car.HALF_TRACK_M + EDGE_MARGIN_M, INTERVENTION_M)
+    home_m = centre_m + judged * (read["lane"] * read["half_width_m"]).to_numpy()
+    return Bounds(centre_m - room_m, centre_m + room_m, home_m, judged, True, controller.USUAL_MPH)
+
+
+def drivable(laps: Laps) -> pd.DataFrame:
     """The rows of stretches in which the car moves forward from one known time to the next."""
-    return rows[rows["stretch"].duplicated(keep=False)]
+    return laps.rows[laps.rows["stretch"].duplicated(keep=False)]
 
 
 def drive(
-    policy: Policy | None, rows: pd.DataFrame, conditions: Conditions = AS_RECORDED, watch: Watcher | None = None
-) -> pd.DataFrame:
-    """The virtual car's trace over `drivable(rows)`. No policy means a car that never steers.
-
-    Adds `predicted`, `offset_m` (after the row's step), `intervened`, `step_m`, `step_s` and `bend_per_m`.
-    """
-    rng = np.random.default_rng(0)
-    stretches = drivable(rows).groupby("stretch")
-    return pd.concat(_drive_stretch(policy, stretch, conditions, watch, rng) for _, stretch in stretches)
-
-
-def _drive_stretch(
     policy: Policy | None,
-    stretch: pd.DataFrame,
-    conditions: Conditions,
-    watch: Watcher | None,
-    rng: np.random.Generator,
+    laps: Laps,
+    conditions: Conditions = AS_RECORDED,
+    reading: Reading | None = None,
+    watch: Watcher | None = None,
 ) -> pd.DataFrame:
-    times_s = stretch["time_s"].to_numpy() - stretch["time_s"].iloc[0]
-    steps_m, recorded = car.steps_m(stretch), car.driven_steering(stretch)
-    recorded_curvature = car.curvature_of(recorded)
-    images, available = stretch[CAMERAS].to_numpy(object), stretch[CAMERAS].notna().to_numpy()
-    speeds_mph = stretch["speed"].to_numpy()
+    """The virtual car's trace over `drivable(laps)`. No policy means a car that never steers.
 
-    predicted, offsets_m = np.zeros(len(steps_m)), np.zeros(len(steps_m))
-    offset_m = heading_rad = steering = 0.0
-    wheels, last_tick = stretch["steering"].iloc[0], -1.0
-    for i, step_m in enumerate(steps_m):
-        if policy:
-            frame = _seen(images[i], available[i], offset_m, heading_rad, conditions, rng)
-            tick = times_s[i] * conditions.rate_hz // 1 if conditions.rate_hz < math.inf else i
-            if tick > last_tick:
-                steering, last_tick = float(np.clip(np.nan_to_num(policy(frame[None])[0]), -1, 1)), tick
-        predicted[i] = steering
-        arrived = np.interp(times_s[i] - conditions.delay_s, times_s[: i + 1], predicted[: i + 1])
-        wheels = car.lagged(wheels, arrived, times_s[i + 1] - times_s[i])
-        turn_rad = (car.curvature_of(wheels) - recorded_curvature[i]) * step_m
-        offset_m += step_m * math.sin(heading_rad + turn_rad / 2)
-        heading_rad += turn_rad
-        offsets_m[i] = offset_m
-        if intervened := abs(offset_m) > INTERVENTION_M:
-            offset_m, heading_rad, wheels = 0.0, 0.0, recorded[i]
-        if policy and watch:
-            watch(frame, steering, speeds_mph[i], intervened)
+    With a `reading` the car is held to the road's edges and drives as `drive.py` would. Without, it is held
+    to the driver's line, at the driver's speed. The trace adds these columns to the rows:
 
-    # The driver's own curvature, averaged over a second or so, shows where the road bends.
-    bends = pd.Series(recorded_curvature).rolling(15, center=True, min_periods=1).mean().to_numpy()
-    return stretch.iloc[:-1].assign(
-        predicted=predicted,
-        offset_m=offsets_m,
-        intervened=np.abs(offsets_m) > INTERVENTION_M,
-        step_m=steps_m,
-        step_s=np.diff(times_s),
-        bend_per_m=bends,
-    )
+      seen_m, seen_rad, mph   the car's offset, heading and speed as it looked
+      predicted               its steering
+      offset_m, drift_m       after the row's step: from the recorded path, and from where it should be
+      judged, failed          whether the row counts, and whether the car was put back there
+      driven_m, driven_s      the step
+      bend_per_m              the recorded car's curvature
+    """
+
+    def one(stretch: pd.DataFrame) -> pd.DataFrame:
+        bounds = _road_bounds(reading.rows.loc[stretch.index]) if reading else _driver_bounds(len(stretch))
+        return _drive_stretch(policy, stretch, bounds, conditions, watch)
+
+    stretches = [stretch for _, stretch in drivable(laps).groupby("stretch")]
+    if watch:
+        return pd.concat(map(one, stretches))
+    with ThreadPoolExecutor(frames.threads()) as pool:
+        return pd.concat(pool.map(one, stretches))
 
 
-def _seen(
-    images: np.ndarray,
-    available: np.ndarray,
-    offset_m: float,
-    heading_rad: float,
-    conditions: Conditions,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    # The offset is the camera's, and a view's is the rear axle's.
-    view = geometry.View(offset_m - geometry.CAMERA_AHEAD_M * math.sin(heading_rad), heading_rad)
-    camera = int(geometry.nearest_camera(offset_m, available))
-    centre = frames.read(images[0])
-    frame = geometry.whole_view(frames.read(images[camera]) if camera else centre, camera, view, centre)
+def in_conditions(frame: np.ndarray, conditions: Conditions, seed: int) -> np.ndarray:
     if conditions.shadows:
-        frame = effects.patches(frame[None], np.zeros(1), rng)[0][0]
+        frame = frames.with_shadows(frame, np.random.default_rng(seed))
     return (frame * (1 - conditions.darkness)).astype(np.uint8) if conditions.darkness else frame
 
 
-def summarise(trace: pd.DataFrame) -> dict[str, Any]:
-    interventions = trace[trace["intervened"]]
-    bends = trace[trace["bend_per_m"].abs() > BEND_PER_M]
-    changes = trace.groupby("stretch")["predicted"].diff().abs().dropna()
-    return {
-        "km": trace["step_m"].sum() / 1000,
-        "interventions": len(interventions),
-        "autonomy": max(0.0, 1 - INTERVENTION_S * len(interventions) / trace["step_s"].sum()),
-        "rms_m": math.sqrt((trace["offset_m"] ** 2).mean()),
-        "bend_offset_m": (bends["offset_m"] * np.sign(bends["bend_per_m"])).mean() if len(bends) else None,
-        "steering_change": changes.mean() if len(changes) else None,
-        "places": [
-            {"km": km, "side": "right" if offset_m > 0 else "left", "image": Path(image).name}
-            for km, offset_m, image in zip(
-                trace["step_m"].cumsum()[trace["intervened"]] / 1000,
-                interventions["offset_m"],
-                interventions["center"],
-                strict=True,
-            )
-        ],
-    }
+def _drive_stretch(
+    policy: Policy | None, stretch: pd.DataFrame, bounds: Bounds, conditions: Conditions, watch: Watcher | None
+) -> pd.DataFrame:
+    viewer, steps_m, recorded = Viewer(stretch), car.steps_m(stretch), car.driven_steering(stretch)
+    recorded_curvature, speeds_mph = car.curvature_of(recorded), stretch["speed"].to_numpy()
+    recorded_s = np.diff(stretch["time_s"])
+    home_rad = np.arctan(np.diff(bounds.home_m) / steps_m).clip(-0.3, 0.3) * (bounds.judged[1:] & bounds.judged[:-1])
+
+    times_s, predicted, trace = np.zeros(len(stretch)), np.zeros(len(steps_m)), []
+    offset_m, heading_rad, wheels = bounds.home_m[0], home_rad[0], stretch["steering"].iloc[0]
+    sight, last_tick, allowed_mph, unseen = Sight(np.zeros(1)), -1.0, bounds.top_mph, 0.0
+    for i, step_m in enumerate(steps_m):
+        mph, looked = min(speeds_mph[i], allowed_mph), (offset_m, heading_rad)
+        tick = times_s[i] * conditions.rate_hz // 1 if conditions.rate_hz < math.inf else i
+        if policy and (tick > last_tick or watch):
+            frame, unseen = viewer.see(i, offset_m, heading_rad)
+            frame = in_conditions(frame, conditions, stretch.index[i])
+        if policy and tick > last_tick:
+            sight, last_tick = policy.see(frame[None], mph), tick
+            if sight.road and bounds.top_mph < math.inf:
+                allowed_mph = min(
+                    bounds.top_mph, max(controller.safe_speed_mph(sight.road.path_m[0], mph), SLOWEST_MPH)
+                )
+        predicted[i] = min(max(sight.steering[0], -1), 1) if math.isfinite(sight.steering[0]) else 0
+
+        step_s = recorded_s[i] * speeds_mph[i] / mph
+        times_s[i + 1] = times_s[i] + step_s
+        arrived = np.interp(times_s[i] - conditions.delay_s, times_s[: i + 1], predicted[: i + 1])
+        wheels = car.lagged(wheels, arrived, step_s)
+        own_step_m = step_m * max(1 - recorded_curvature[i] * offset_m, 0.3)  # the inside of a bend is shorter
+        turn_rad = float(car.curvature_of(wheels)) * own_step_m - recorded_curvature[i] * step_m
+        offset_m += own_step_m * math.sin(heading_rad + turn_rad / 2)
+        heading_rad += turn_rad
+
+        front_m = offset_m + bounds.front_too * car.WHEELBASE_M * math.sin(heading_rad - home_rad[i])
+        out = min(offset_m, front_m) < bounds.left_m[i + 1] or max(offset_m, front_m) > bounds.right_m[i + 1]
+        judged = bounds.judged[i] and bounds.judged[i + 1] and not (bounds.front_too and unseen > MOST_UNSEEN)
+        trace.append((*looked, mph, offset_m, offset_m - bounds.home_m[i + 1], judged, out and judged, step_s))
+        if policy and watch:
+            watch(frame, sight, mph, out and judged)
+        if out:
+            offset_m, heading_rad, wheels = bounds.home_m[i + 1], home_rad[i], recorded[i]
+
+    columns = ["seen_m", "seen_rad", "mph", "offset_m", "drift_m", "judged", "failed", "driven_s"]
+    # The driver's own curvature, averaged over a second or so, shows where the road bends.
+    bends = pd.Series(recorded_curvature).rolling(15, center=True, min_periods=1).mean().to_numpy()
+    rows = stretch.iloc[:-1].assign(predicted=predicted, driven_m=steps_m, bend_per_m=bends)
+    return rows.join(pd.DataFrame(trace, rows.index, columns))

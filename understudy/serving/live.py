@@ -2,21 +2,27 @@
 
 import base64
 import functools
+import math
+import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import flask
 
 from understudy import frames
-
-if TYPE_CHECKING:
-    import keras
+from understudy.model_files.driver import Driver
+from understudy.reporting import attention, overlay
+from understudy.road.shape import Road
 
 MAX_MPH = 100  # the stock car reaches 30, and some forks 80
+SILENT_S = 1.0  # the slowest computers send five frames in that time
+DRIVING, WAITING, MANUAL = "Driving", "Waiting for the simulator", "Manual control"
+BAD_FRAMES, SILENT = "Bad frames: coasting", "The simulator has gone quiet"
 
 
 class Moment(NamedTuple):
     jpeg: bytes
+    road: Road | None
     steering: float
     throttle: float
     speed_mph: float
@@ -28,35 +34,43 @@ class Status:
     """What the driver shares with the page and the status line."""
 
     set_mph: float
+    model_name: str = ""
     clients: int = 0
-    manual: bool = False
     latest: Moment | None = None
+    heard: tuple[str, float] = (WAITING, -math.inf)  # what the last telemetry meant, and when it came
+
+    def hear(self, meaning: str) -> None:
+        self.heard = meaning, time.monotonic()
 
     def state(self) -> str:
-        if not self.clients or not (self.latest or self.manual):
-            return "Waiting for the simulator"
-        return "Manual control" if self.manual else "Driving"
+        meaning, time_s = self.heard
+        if not self.clients or meaning == WAITING:
+            return WAITING
+        return meaning if time.monotonic() - time_s < SILENT_S else SILENT
 
     def line(self) -> str:
-        if self.manual or not (now := self.latest):
+        if self.state() != DRIVING or not (now := self.latest):
             return self.state()
         controls = f"steering {now.steering:+.2f}   throttle {now.throttle:+.2f}"
         return f"{controls}   {now.speed_mph:4.1f} mph   reply {now.reply_ms:.1f} ms"
 
 
-def page(status: Status, model: "keras.Model") -> flask.Flask:
-    from understudy.reporting import attention
-
+def page(status: Status, driver: Driver) -> flask.Flask:
     app = flask.Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = 1_000
-    painter = functools.cache(lambda: attention.painter(model))
+    looks = functools.cache(lambda: attention.Attention(driver))
+    drawn: dict[bytes, dict[str, str]] = {}  # of the latest frame alone
 
-    @functools.lru_cache(1)
-    def pictures(jpeg: bytes) -> dict[str, str]:
-        frame = frames.decode(jpeg)
-        assert frame is not None  # it has been driven on
-        shown = {"camera": jpeg, "attention": frames.encode(painter()(frame))}
-        return {name: "data:image/jpeg;base64," + base64.b64encode(data).decode() for name, data in shown.items()}
+    def pictures(now: Moment) -> dict[str, str]:
+        if not (urls := drawn.get(now.jpeg)):
+            frame = frames.decode(now.jpeg)
+            camera = overlay.enlarged(frame)
+            overlay.draw_road(camera, now.road)
+            shown = {"camera": frames.encode(camera), "attention": frames.encode(looks().painted(frame))}
+            urls = {name: "data:image/jpeg;base64," + base64.b64encode(data).decode() for name, data in shown.items()}
+            drawn.clear()
+            drawn[now.jpeg] = urls
+        return urls
 
     @app.get("/")
     def index() -> flask.Response:
@@ -64,9 +78,16 @@ def page(status: Status, model: "keras.Model") -> flask.Flask:
 
     @app.get("/state")
     def state() -> dict[str, Any]:
-        latest = status.latest._asdict() if status.latest else {}
-        shown = pictures(latest.pop("jpeg")) if latest else {}
-        return {"state": status.state(), "set_mph": status.set_mph, **latest, **shown}
+        shown = {
+            "state": status.state(),
+            "set_mph": status.set_mph,
+            "model": status.model_name,
+            "road": driver.has_road,
+        }
+        if now := status.latest:
+            shown |= {name: getattr(now, name) for name in ("steering", "throttle", "speed_mph", "reply_ms")}
+            return shown | pictures(now)
+        return shown
 
     @app.post("/speed")
     def set_speed() -> dict[str, float]:

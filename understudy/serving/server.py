@@ -17,13 +17,16 @@ MAX_MESSAGE_BYTES = 1_000_000  # a telemetry message has about 18,000
 
 def listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise UserError(
                 f"Port {port} is in use, probably by another drive.py. Stop that one: the simulator knows only 4567."
             ) from error
         raise UserError(f"Cannot listen on {host}:{port}: {error.strerror}. Check --host and --port.") from error
+    # Connections inherit this. Without it, a reply waits until the client has acknowledged the one before.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def own_origin_only(app: wire.App, host: str) -> wire.App:

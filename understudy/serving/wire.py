@@ -38,6 +38,11 @@ def steer_reply(steering: float, throttle: float) -> tuple[str, dict[str, str]]:
     return "steer", {"steering_angle": write_number(steering), "throttle": write_number(throttle)}
 
 
+# Starts the stream of a simulator that missed the opening. Its first version may not know "manual".
+# The extra key, which the simulator ignores, tells a client in lockstep that this answers no frame.
+NUDGE = "steer", steer_reply(0, 0)[1] | {"nudge": "1"}
+USUAL_IN_FLIGHT = 2  # telemetry messages
+
 # Leaves the controls as they are. With null in place of {}, the client would drop the connection.
 MANUAL_REPLY: tuple[str, dict[str, str]] = ("manual", {})
 

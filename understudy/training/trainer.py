@@ -1,27 +1,32 @@
-"""Fit a network epoch by epoch, and notice when that goes wrong."""
+"""Fit a network epoch by epoch, notice when that goes wrong, and start again."""
 
 import math
+import os
 import signal
 import statistics
+import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-import cv2
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
+from tqdm import tqdm
 
-from understudy import backend, networks
 from understudy.backend import keras
-from understudy.recipes import Recipe
-from understudy.training import optimizers
+from understudy.cli import UserError
+from understudy.model_files import driver
+from understudy.training import lines, prefetch
+from understudy.training.sources import Batch
 
-COLLAPSED_SPREAD = 1e-4  # of the output over varied pictures
-DIVERGED_LOSS = 100  # steering is within 1, so a loss is seldom above it
+COLLAPSED_SPREAD = 1e-4  # of the steering over varied pictures
+DIVERGED_LOSS = 100  # a loss is seldom above 1
+ATTEMPTS, CALMER = 3, 3  # each further attempt divides the learning rate by so much
+LEAST_GAIN = 1e-4  # a smaller share of the loss is rounding
+MAX_WORKERS = 8  # threads that make batches
+CHUNK = 128  # pictures to validate at once
 
 
 class Failed(Exception):
@@ -33,6 +38,98 @@ class Epoch(NamedTuple):
     loss: float
     val_loss: float  # NaN without validation rows
     weights: list[np.ndarray]
+
+
+@dataclass(frozen=True)
+class Plan:
+    batch: Callable[[int], Batch]
+    steps: int
+    epochs: int
+    validation: Batch | None
+    patience: int | None
+    seed: int
+
+
+@dataclass
+class Training:
+    """One attempt."""
+
+    network: keras.Model
+    plan: Plan
+    epochs: list[Epoch] = field(default_factory=list)
+    batch_losses: list[float] = field(default_factory=list)
+
+    @property
+    def finished(self) -> bool:
+        return len(self.batch_losses) == self.plan.steps
+
+    @property
+    def stale_epochs(self) -> int:
+        """Since the validation loss was first as good as it has been."""
+        as_good = min(epoch.val_loss for epoch in self.epochs) * (1 + LEAST_GAIN)
+        return len(self.epochs) - next((epoch.epoch for epoch in self.epochs if epoch.val_loss <= as_good), 0)
+
+    def history(self) -> pd.DataFrame:
+        return pd.DataFrame([epoch[:3] for epoch in self.epochs], columns=Epoch._fields[:3])
+
+    def run(self, bar: tqdm, stop: threading.Event) -> None:
+        plan = self.plan
+        batches = prefetch.prefetched(plan.batch, range(plan.steps), min(os.cpu_count() or 1, MAX_WORKERS))
+        for steps in np.array_split(np.arange(plan.steps), min(plan.epochs, plan.steps)):
+            losses = []
+            # A third faster than `fit`, whose cost per step rivals a small network's.
+            for _, (images, labels) in zip(steps, batches, strict=False):
+                losses.append(float(self.network.train_on_batch(images, labels)))
+                bar.set_postfix_str(f"loss {statistics.fmean(losses[-20:]):.4f}", refresh=False)
+                bar.update()
+                if stop.is_set() or not math.isfinite(losses[-1]):
+                    break
+            self.batch_losses += losses
+            self._end_epoch(losses)
+            if stop.is_set() or (plan.validation and self.stale_epochs >= (plan.patience or math.inf)):
+                return
+
+    def _end_epoch(self, losses: list[float]) -> None:
+        if not np.median(losses[-5:]) < DIVERGED_LOSS:
+            raise Failed("diverged")
+        predict = driver.runner_of(self.network)([self.network.layers[-1].name])
+        varied = np.concatenate([self.plan.batch(0)[0][:8], self.plan.batch(1)[0][:8]])
+        steering = lines.steering_in(outputs := predict(varied)[0])
+        if not np.isfinite(outputs).all():
+            raise Failed("diverged")
+        if steering.std() < COLLAPSED_SPREAD:
+            raise Failed("collapsed to one constant angle")
+        val_loss = math.nan
+        if self.plan.validation:
+            images, labels = self.plan.validation
+            outputs = np.concatenate([predict(images[i : i + CHUNK])[0] for i in range(0, len(images), CHUNK)])
+            val_loss = float(keras.ops.mean(keras.losses.get(self.network.loss)(labels, outputs)))
+        self.epochs.append(Epoch(len(self.epochs) + 1, statistics.fmean(losses), val_loss, self.network.get_weights()))
+
+
+def fit(compiled: Callable[[float], keras.Model], plan: Plan, stop: threading.Event) -> Training:
+    """Train. `compiled` gives a new network, ready to learn at that share of the recipe's rate."""
+    form = "{percentage:3.0f}%|{bar:30}| {remaining} left{postfix}"
+    pause_s = 0.1 if sys.stderr.isatty() else 10  # a log file needs few updates
+    with tqdm(total=plan.steps, bar_format=form, leave=False, mininterval=pause_s, delay=pause_s) as bar:
+        for attempt in range(ATTEMPTS):
+            keras.utils.set_random_seed(plan.seed + 1000 * attempt)
+            training = Training(compiled(CALMER**-attempt), plan)
+            try:
+                training.run(bar, stop)
+                return training
+            except Failed as failure:
+                if stop.is_set() and training.epochs:
+                    return training
+                if stop.is_set():
+                    raise KeyboardInterrupt from failure
+                cause = failure
+                bar.reset()
+                if attempt + 1 < ATTEMPTS:
+                    bar.write(f"Training {cause}. Starting again with other weights and a lower learning rate.")
+    raise UserError(
+        f"Training {cause}, at each of {ATTEMPTS} attempts. Nothing was saved. Try a lower --learning-rate."
+    )
 
 
 @contextmanager
@@ -55,69 +152,3 @@ def deferred_interrupt() -> Iterator[threading.Event]:
         yield asked
     finally:
         restore()
-
-
-def _prefetched(batches: keras.utils.PyDataset) -> Iterator[Any]:
-    """The batches in order, each made while the ones before it train."""
-    with ThreadPoolExecutor(batches.workers) as pool:
-        pending: deque[Future] = deque()
-        for index in range(len(batches)):
-            pending.append(pool.submit(batches.__getitem__, index))
-            if len(pending) > 2 * batches.workers:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
-
-
-class Trainer:
-    """One attempt at training the inner network, from its seed."""
-
-    def __init__(
-        self, recipe: Recipe, steps: int, seed: int, precision: str, on_batch: Callable[[float], bool]
-    ) -> None:
-        """`on_batch` gets the recent loss, and returns whether to stop."""
-        # Their idle threads spin on the cores that the network needs, which halves its speed.
-        cv2.setNumThreads(1)
-        threadpool_limits(1, "blas")
-        keras.utils.set_random_seed(seed)
-        keras.config.set_dtype_policy(precision)
-        try:
-            self.network = networks.build(recipe)[1]
-        finally:
-            keras.config.set_dtype_policy("float32")
-        optimizer = optimizers.build(recipe, steps)
-        if precision == "mixed_float16":
-            optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
-        self.network.compile(optimizer, "mse", jit_compile=backend.COMPILES)
-        self.steps, self.on_batch, self._steer = steps, on_batch, backend.predictor(self.network)
-        self.epochs: list[Epoch] = []
-        self.batch_losses: list[float] = []
-
-    @property
-    def finished(self) -> bool:
-        return len(self.batch_losses) == self.steps
-
-    def history(self) -> pd.DataFrame:
-        return pd.DataFrame([epoch[:3] for epoch in self.epochs], columns=Epoch._fields[:3])
-
-    def predict(self, images: np.ndarray) -> np.ndarray:
-        return np.concatenate([self._steer(chunk) for chunk in np.array_split(images, math.ceil(len(images) / 128))])
-
-    def run_epoch(
-        self, batches: keras.utils.PyDataset, validation: tuple[np.ndarray, np.ndarray] | None, varied: np.ndarray
-    ) -> None:
-        """Train on `batches`, then check the output on `varied` pictures."""
-        losses = []
-        for batch in _prefetched(batches):  # a third faster than `fit`, whose cost per step rivals this network's
-            losses.append(float(self.network.train_on_batch(*batch)))
-            if self.on_batch(statistics.fmean(losses[-20:])) or not math.isfinite(losses[-1]):
-                break
-        self.batch_losses += losses
-        outputs = self.predict(varied)
-        if not (np.isfinite(outputs).all() and np.median(losses[-5:]) < DIVERGED_LOSS):
-            raise Failed("diverged")
-        if outputs.std() < COLLAPSED_SPREAD:
-            raise Failed("collapsed to one constant angle")
-        val_loss = np.mean((self.predict(validation[0]) - validation[1]) ** 2) if validation else math.nan
-        self.epochs.append(
-            Epoch(len(self.epochs) + 1, statistics.fmean(losses), float(val_loss), self.network.get_weights())
-        )

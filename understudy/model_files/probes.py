@@ -1,0 +1,28 @@
+"""Frames to try a model on, and the signs that it is being fed wrongly."""
+
+import functools
+
+import cv2
+import numpy as np
+
+from understudy.geometry import HEIGHT, WIDTH
+from understudy.recipes import ROAD_INPUT
+from understudy.road import rehearsal
+
+COUNT = 12
+SATURATED, CONSTANT = 0.98, 1e-6
+
+
+@functools.cache
+def frames() -> np.ndarray:
+    """Made-up roads, as whole frames."""
+    top, bottom = ROAD_INPUT.crop
+    roads = [cv2.resize(rehearsal.picture(index), (WIDTH, bottom - top)) for index in range(COUNT)]
+    return np.pad(roads, ((0, 0), (top, HEIGHT - bottom), (0, 0), (0, 0)), "edge")
+
+
+def fault_in(steering: np.ndarray) -> str | None:
+    """What is wrong with a model's steering on varied frames."""
+    if not np.mean(np.abs(steering) < SATURATED) > 0.1:
+        return "steers at or past full lock on nearly every frame"
+    return "steers the same on every frame" if np.ptp(steering) < CONSTANT else None

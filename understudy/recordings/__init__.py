@@ -1,0 +1,1 @@
+"""From folders and logs to clean rows in the order driven."""

@@ -1,0 +1,99 @@
+"""The record that holds clean rows."""
+
+import dataclasses
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from understudy import car
+from understudy.driving_log import CAMERAS
+from understudy.recordings import finding
+
+PIECE_M = 150
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Laps:
+    """The usable rows of one or more logs in the order driven, or a part of them.
+
+    Beside `read_log`'s columns, with the images as paths, `rows` has:
+      log, take   the log's path, and which of the drives in it
+      picture     a checksum of the centre image
+      time_s      NaN where the image's name holds no time
+      moving      forwards, at 1 mph or more
+      patchy      many rows are missing nearby, or two drives are mixed up
+      stretch     one number for each continuous run
+      step_m      from the row before, within a stretch
+      into_m      how far into its log the row is, with a usual step wherever the true one is unknown
+      into_s      the same in time, without pauses
+    """
+
+    logs: list[Path]
+    rows: pd.DataFrame
+    dropped: Counter[str]  # rows, by reason
+    whole: pd.DataFrame  # the rows that these are a part of, by whose positions they are indexed
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} rows, {self.km:.2f} km, of {', '.join(map(str, self.logs))}>"
+
+    def part(self, chosen: np.ndarray | pd.Series) -> Self:
+        """The chosen rows, with a new stretch wherever rows were taken out."""
+        rows = self.rows[np.asarray(chosen, bool)]
+        breaks = (rows["stretch"].diff() != 0) | (rows.index.to_series().diff() != 1)
+        return dataclasses.replace(self, rows=rows.assign(stretch=breaks.cumsum()))
+
+    def paths_ahead(self) -> tuple[np.ndarray, np.ndarray]:
+        """`car.paths_ahead` for these rows. A path may run on into rows that are not in this part."""
+        reached = self.whole[self.whole["stretch"].isin(self.whole["stretch"][self.rows.index])]
+        paths, known = car.paths_ahead(reached)
+        places = reached.index.get_indexer(self.rows.index)
+        return paths[places], known[places]
+
+    @property
+    def km(self) -> float:
+        """Driven in continuous stretches."""
+        return float(self.rows["step_m"][self.rows["stretch"].duplicated()].sum() / 1000)
+
+    @property
+    def covered_km(self) -> float:
+        """Driven at all, as far as the log can say."""
+        return float(self._steps_m().sum() / 1000)
+
+    def _steps_m(self) -> pd.Series:
+        return self.whole.groupby("log")["into_m"].diff().fillna(0)[self.rows.index]
+
+    def moving(self) -> Self:
+        return self.part(self.rows["moving"])
+
+    def first(self, km: float) -> Self:
+        return self.part(self._steps_m().cumsum() <= 1000 * km)
+
+    def spread(self, km: float) -> Self:
+        """At most about `km` of these rows, in evenly spread pieces."""
+        piece = self._steps_m().cumsum() // PIECE_M
+        share = km / max(self.covered_km, km)
+        return self.part(np.floor(piece * share) != np.floor((piece - 1) * share))
+
+    def joined(self, *others: "Laps") -> Self:
+        """With other parts of the same whole."""
+        chosen = self.whole.index.isin(np.concatenate([part.rows.index for part in others] + [self.rows.index]))
+        return dataclasses.replace(self, rows=self.whole).part(chosen)
+
+    def files(self) -> list[str]:
+        return [*map(str, self.logs), *self.whole[CAMERAS].stack().dropna()]
+
+    @property
+    def practice(self) -> bool:
+        return all(map(finding.is_practice, self.logs))
+
+    @property
+    def typical_speed_mph(self) -> float | None:
+        speed_mph = float(self.rows["speed"][self.rows["moving"]].median())
+        return speed_mph if speed_mph > 0 else None
