@@ -185,10 +185,10 @@ class Sampler:
         self.chain = [find(name) for name in (recipe.augmentations if chain is None else chain)]
         self.labels = data_utils.labels(laps, recipe, reading)
         if not self.labels.weights.any():
-            raise UserError(
-                f"{laps.logs[0]} has no rows that the {recipe.name} recipe can use here. Follow any advice above, "
-                "record more, or hold out less with --validation and --test."
-            )
+            step = "Record more, or hold out less with --validation and --test."
+            if laps.rows["patchy"].any():
+                step = "Its path is unknown, since many rows are missing. Use the whole log, or --recipe nvidia."
+            raise UserError(f"{laps.logs[0]} has no rows that this recipe can use. {step}")
         self.source: sources.Source
         if self.labels.lines:
             shrink = 2 if recipe.input.halve else 1
@@ -208,8 +208,10 @@ class Sampler:
         rng = np.random.default_rng([self.seed, index])
         rows = np.searchsorted(self._chances, rng.random(self.recipe.batch_size) * self._chances[-1], "right")
         images, labels = self.source.varied(rows, rng)
-        images, steering = apply(self.chain, images, lines.steering_in(labels), rng)
-        return images, lines.with_steering(labels, steering)
+        for augmentation in self.chain:
+            images, steering = apply([augmentation], images, lines.steering_in(labels), rng)
+            labels = lines.with_steering(labels, steering)
+        return images, labels
 
 
 def plain_batch(laps: Laps, recipe: Recipe, **sampling: Any) -> Batch | None:

@@ -31,7 +31,11 @@ LIKE = {"course": Input((60, 135), blur=3, size=(66, 200), color="yuv", scale=UN
 OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
 MAX_FORMULA_LENGTH = 200
 SHOWN_ATTEMPTS = 6
-LAMBDA_STEPS = 'If one Lambda does several things, give them in one option, as in --lambda "resize 200x66, x/255".'
+LAMBDA_STEPS = 'Give all that one Lambda does in one option, as in --lambda "resize 200x66, x/255".'
+
+
+class WrongMeaning(UserError):
+    """A Lambda layer does not do what it was said to."""
 
 
 def scaling(text: str) -> tuple[float, float]:
@@ -97,7 +101,9 @@ def read_old(path: Path, lambdas: list[list[Input]], output: str | None) -> tupl
     except UserError as error:
         if len(unused) == len(lambdas) or not isinstance(error.__cause__, ValueError):
             raise
-        raise UserError(f"{path}: with this --lambda, its weights do not fit their layers. {LAMBDA_STEPS}") from error
+        raise WrongMeaning(
+            f"{path}: with this --lambda, its weights do not fit their layers. {LAMBDA_STEPS}"
+        ) from error
     if unused:
         raise UserError(f"{path} has fewer Lambda layers than there are --lambda options. {LAMBDA_STEPS}")
     return model
@@ -114,7 +120,12 @@ def fitted(args: argparse.Namespace, spec: Input, known: dict[str, Any]) -> tupl
         networks = {None: read_old(args.old, args.lambdas, args.output)[0]}
     except model_file.UnexplainedLambda:
         meanings = {text: [*args.lambdas, lambda_meaning(text)] for text in fitting.SCALES}
-        networks = {text: read_old(args.old, lambdas, args.output)[0] for text, lambdas in meanings.items()}
+        try:
+            networks = {text: read_old(args.old, lambdas, args.output)[0] for text, lambdas in meanings.items()}
+        except WrongMeaning as error:
+            raise UserError(
+                f"{args.old}: its Lambda does more than scale, so --data cannot find it. {LAMBDA_STEPS}"
+            ) from error
     shape = next(iter(networks.values())).input_shape[1:]
     if (size := advice.picture_size(args.old, shape)) != spec.shape:
         spec = dataclasses.replace(spec, size=size)

@@ -153,8 +153,8 @@ def _split_log(into_m: pd.Series, validation: float, test: float) -> pd.Series:
     start_m, end_m = into_m.min(), into_m.max()
     block_m = min(BLOCK_M, (end_m - start_m) / FEWEST_BLOCKS + 1e-6)
     blocks = (into_m - (start_m if block_m < BLOCK_M else 0)) // block_m
-    # Steps of the golden ratio spread any share evenly. The fourth block, at 0.01, is the first to be held out.
-    lots = ((blocks - 3) * GOLDEN_RATIO + 0.01) % 1
+    # Steps of the golden ratio spread any share evenly. The third block, at 0.05, is the first to be held out.
+    lots = ((blocks - 2) * GOLDEN_RATIO + 0.05) % 1
     names = pd.Series("train", into_m.index)
     if test:
         names[lots >= min(1 - test, lots.max())] = "test"
@@ -224,7 +224,7 @@ def write_logs(recording: Recording, split: Split, folder: Path) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     written = []
     for name, part in zip(("cleaned", "train", "validation", "test"), (recording, *split), strict=False):
-        table = part.rows[[*CAMERAS, *(name for name in RANGES if part.rows[name].notna().all())]].copy()
+        table = part.rows[[*CAMERAS, *RANGES]].fillna(dict.fromkeys(RANGES, 0))  # no speed reads back as no speed
         table[CAMERAS] = table[CAMERAS].map(os.path.abspath, na_action="ignore")
         written += [files.write_new(folder / f"{name}.csv", table.to_csv(index=False).encode())] if len(part) else []
     return written

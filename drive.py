@@ -28,7 +28,7 @@ from understudy.serving.cruise import Cruise
 from understudy.serving.recorder import Recorder
 
 SIMULATOR_PORT = 4567
-NUDGE_S, SETTLE_S = 1.0, 0.25
+NUDGE_S, SETTLE_S, SURPLUS_CHECKS = 1.0, 0.25, 3
 MOST_HELD = 200  # telemetry messages; a stall of minutes brings fewer
 STATUS_S = 0.25
 
@@ -104,28 +104,34 @@ def application(pilot: Pilot, page: Any) -> wire.App:
         cors_allowed_origins=[],  # `server.own_origin_only` checks them, for the page too
     )
     chores: dict[str, asyncio.Task] = {}
-    held: dict[str, list[Any]] = {}  # the first telemetry of each client that had to be nudged
+    held: dict[str, list[Any]] = {}  # the telemetry of each client whose replies are paused
 
     async def start_stream(client: str) -> None:
-        """A simulator that connects while it is still loading misses its cue, and waits for any reply.
-
-        One that was only stalled answers every nudge, and would keep that many more messages in flight
-        for good, each adding lag. So the first burst is counted, and its surplus goes unanswered.
-        """
+        """A simulator that connects while it is still loading misses its cue, and waits for any reply."""
         await asyncio.sleep(NUDGE_S)
         nudges = 0
         while client not in pilot.cars and not held.setdefault(client, []):
             await sio.emit(*wire.NUDGE, to=client)
             nudges += 1
             for _ in range(round(NUDGE_S / SETTLE_S)):
-                await asyncio.sleep(SETTLE_S * (not held[client]))
-        count = 0
-        while count < len(held.get(client, [])) < nudges + wire.USUAL_IN_FLIGHT:
-            count = len(held[client])
-            await asyncio.sleep(SETTLE_S)
-        burst = held.pop(client, [])
-        for data in burst[max(0, min(nudges, len(burst) - wire.USUAL_IN_FLIGHT)) :]:
+                await asyncio.sleep(0 if held[client] else SETTLE_S)
+        for _ in range(SURPLUS_CHECKS):
+            if nudges:
+                nudges -= await shed_surplus(client, nudges)
+                await asyncio.sleep(NUDGE_S)
+
+    async def shed_surplus(client: str, most: int) -> int:
+        """One that was only stalled answers every nudge, and would keep that many more messages in flight for good.
+
+        Each adds lag. So replies pause until all that are in flight have come, and the surplus goes unanswered.
+        """
+        held.setdefault(client, [])
+        await asyncio.sleep(SETTLE_S)
+        burst = held.pop(client)
+        surplus = max(0, min(most, len(burst) - wire.USUAL_IN_FLIGHT))
+        for data in burst[surplus:]:
             await sio.emit(*pilot.reply(client, data), to=client)
+        return surplus
 
     async def attend(client: str) -> None:
         await start_stream(client)

@@ -50,6 +50,7 @@ def _settings(record: Record) -> dict[str, str]:
         **given,
         "seed": str(about.seed),
         "data": data,
+        "leave-out": ",".join(about.leave_out) or "none",
         "start": about.start or "random weights",
     }
 

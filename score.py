@@ -89,7 +89,7 @@ def _filmed(video: Path | None, laps: Laps, model: Path) -> contextlib.AbstractC
         return contextlib.nullcontext()
     from understudy.reporting import film
 
-    return film.virtual_drive(files.Output(video, [model, *laps.files()]), laps)
+    return film.virtual_drive(files.Output(video, laps.files(), model), laps)
 
 
 def _listed(title: str, places: list[Place]) -> str:

@@ -5,7 +5,6 @@ python video.py run1 --real-time --steering --speed --attention model.h5
 """
 
 import logging
-import re
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +39,7 @@ def list_frames(folder: Path) -> list[Path]:
         )
     if len(whole) < len(images):
         log.warning("Left out %d images that are damaged or not 320x160.", len(images) - len(whole))
-    return sorted(whole, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.stem))
+    return sorted(whole, key=lambda path: timeline.natural_order(path.stem))
 
 
 def durations_s(paths: list[Path]) -> np.ndarray | None:
@@ -121,7 +120,7 @@ def main(argv: cli.Arguments) -> None:
                 overlay.draw_speed(frame, controls["speed"][path.name])
         return frame
 
-    with film.writer(files.Output(out, paths), fps, zoom) as add_frame:
+    with film.writer(files.Output(out, paths, model_path), fps, zoom) as add_frame:
         for index in tqdm(np.flatnonzero(repeats), unit=" frames", leave=False, disable=None):
             frame = drawn(paths[index])
             for _ in range(repeats[index]):

@@ -92,6 +92,15 @@ def test_an_augmentation_that_changes_the_steering_bends_a_road_label(other):
     assert np.median(lines.steering_in(veered) - lines.steering_in(plain)) == pytest.approx(0.1, abs=1e-3)
 
 
+def test_a_mirror_of_the_users_own_mirrors_a_road_label(other):
+    def mirror(image, steering, rng):
+        return image[:, ::-1], -steering
+
+    reading = reader.read(other)
+    plain, mirrored = (augment.Sampler(other, DEFAULT, 0, chain, True, reading).batch(0)[1] for chain in ([], [mirror]))
+    np.testing.assert_allclose(mirrored[:, shape.CENTRE], -plain[:, shape.CENTRE], atol=1e-5)
+
+
 def test_rows_without_times_keep_their_recorded_angle(other):
     rows = other.rows.assign(stretch=np.arange(len(other)))
     timeless = dataclasses.replace(other, rows=rows, whole=rows)

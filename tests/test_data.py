@@ -129,29 +129,32 @@ def test_more_laps_and_other_recordings_never_move_a_split():
         assert validation <= later_validation and not train & later_validation and not validation & later_train
 
 
-def test_flipped_copies_in_a_shuffled_log_never_lend_their_angle(copy):
+@pytest.mark.parametrize("flipped", ["IMG_flipped", "aug"])
+def test_flipped_copies_in_a_shuffled_log_never_lend_their_angle(copy, flipped):
     clean, lines = data_utils.load(copy).rows, lines_of(copy)
-    (copy / "IMG_flipped").mkdir()
+    (copy / flipped).mkdir()
     for image in centres(copy):
-        (copy / "IMG_flipped" / image.name).write_bytes(frames.encode(frames.read(image)[:, ::-1]))
-    lines += [changed(line, lambda a: -a, path=lambda path: path.replace("IMG", "IMG_flipped")) for line in lines]
+        (copy / flipped / image.name).write_bytes(frames.encode(frames.read(image)[:, ::-1]))
+    lines += [changed(line, lambda a: -a, path=lambda path: path.replace("IMG", flipped)) for line in lines]
     random.Random(0).shuffle(lines)
     rewrite(copy, lines)
     for _ in ("with the flipped files", "without them"):
         pd.testing.assert_frame_equal(*(rows[["center", "steering"]] for rows in (data_utils.load(copy).rows, clean)))
-        shutil.rmtree(copy / "IMG_flipped", ignore_errors=True)
+        shutil.rmtree(copy / flipped, ignore_errors=True)
 
 
 def test_numbered_frames_of_two_recordings_keep_their_own_steering(copy):
     for name, angle, images in [("a", 0.25, centres(copy)[:30]), ("b", -0.5, centres(copy)[30:60])]:
         Path(name, "IMG").mkdir(parents=True)
-        rewrite(Path(name), [f"IMG/{i}.jpg,,,{angle},1,0,20" for i in range(30)])
+        rewrite(Path(name), [f"IMG/{i}.jpg,,,{angle},1,0,20" for i in random.Random(0).sample(range(30), 30)])
         for i, image in enumerate(images):
             shutil.copy(image, Path(name, "IMG", f"{i}.JPG"))
     call(data_utils, "a", "b", "--csv", "out")
     rows = data_utils.load("out/cleaned.csv").rows
     assert {(Path(row.center).parts[-3], row.steering) for row in rows.itertuples()} == {("a", 0.25), ("b", -0.5)}
-    assert len(rows) == 60
+    assert [int(Path(path).stem) for path in rows["center"]] == [*range(30)] * 2
+    Path("a/other.csv").write_text(f"{Path('b/IMG/0.JPG').resolve()},,,-0.5,1,0,20\n")
+    assert "another image of that name" in refusal(data_utils, "a/other.csv")
 
 
 def test_drives_whose_clocks_overlap_stay_apart(copy, monkeypatch):
@@ -238,6 +241,7 @@ def test_a_range_can_be_left_out_by_time_distance_or_line(copy, laps):
     ]:
         recording = data_utils.load(copy, leave_out=[span])
         assert list(recording.rows["center"]) == list(rows["center"][~gone]) and gone.sum() > 15
+        assert recording.covered_km == pytest.approx(rows["covered_m"][~gone].sum() / 1000)
         assert recording.rows["stretch"].nunique() == rows["stretch"].nunique() + 1
     assert "is no range" in refusal(data_utils, copy, "--leave-out", "soon")
     assert "holds no row" in refusal(data_utils, copy, "--leave-out", "9:00-9:30")

@@ -12,6 +12,7 @@ import convert
 import data_utils
 from benchmarks.harness import PUBLIC_MODELS
 from understudy import frames, geometry
+from understudy.cli import UserError
 from understudy.model_files import driver, probes
 from understudy.recipes import Input
 from understudy.road import reader
@@ -69,3 +70,8 @@ def test_the_reader_measures_the_side_cameras_spacing(field, name):
 def test_sound_public_model_files_open(field, case):
     for path in (field / "cases" / case).glob("*.[hk]*"):
         assert driver.load(path).steer(probes.frames()).std() > 0
+
+
+def test_a_model_that_wants_scaled_pixels_is_refused(field):
+    with pytest.raises(UserError, match="full lock"):
+        driver.load(field / "cases/silent-scale/model.h5")

@@ -136,6 +136,7 @@ def test_columns_follow_the_header():
         ("", "no usable rows"),
         ("a,b\n1,2\n", "no usable rows"),
         ("center,left,right,throttle,brake,speed\nc.jpg,,,0,0,1", "no steering column"),
+        ("a.jpg,0.1,1\nb.jpg,0.2,1\n", "nothing says which"),
         ("0.jpg 0.000000\n1.jpg 3.500000\n", "SullyChen"),
         ("".join(line(f"{angle},1,0,30.2") for angle in (0, 0.4, 3.5, -7.25, 0, 12.5)), "in degrees, divide it by 25"),
         ("".join(line(f"0.1,{pedal},0,30.2") for pedal in (0, 1, 55, 100, 100)), "throttle column must run from"),

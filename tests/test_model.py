@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -183,6 +184,16 @@ def test_resuming_needs_no_options(short, trained, earlier, capsys):
     assert not np.array_equal(weights(), weights(path)) and "before this run" in capsys.readouterr().out
     assert [source["name"] for source in settings["data"]][:-1] == [s.name for s in driver.load(path).about.data]
     assert "leave out --crop" in misuse(model, short, "--resume", path, "--crop", "0:60")
+
+
+def test_the_printed_command_for_training_longer_goes_on_in_the_same_way(copy, capsys):
+    Path("mine.py").write_text("def same(image, steering, rng):\n    return image, steering\n")
+    given = "--leave-out", "1-30", "--augmentations", "mine.py:same", "--out", "own.h5", "--learning-rate", 1e-9
+    first = train(copy, "--from-scratch", *BRIEFLY, *given)
+    command = capsys.readouterr().out.partition("train longer: ")[2].splitlines()[0]
+    second = train(*shlex.split(command)[2:])
+    assert second["recipe"] == first["recipe"] | {"samples": 192} and second["leave_out"] == ["1-30"]
+    assert not Path("model.h5").exists() and "pretrained road network" not in capsys.readouterr().out
 
 
 def test_what_an_earlier_model_trained_on_is_never_held_out_again(copy):

@@ -39,6 +39,7 @@ IMAGE = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 BEFORE_PATH = re.compile(r"""^(\d*[,;\t|"'\ ]*[,;\t|])?["'\ ]*""")  # an index column, separators and quotes
+TIME_IN_NAME = re.compile(r"(\d{4}(?:_\d\d){5}_\d{3})")
 BROKEN_PATH = re.compile(r"IMG[\\/]|\d{4}_\d\d_\d\d")
 SPACED_ROW = re.compile(r"\.(jpe?g|png) +-?\d")  # as in SullyChen's data set
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
@@ -112,7 +113,17 @@ def parse(path: Path) -> Log:
     # Rows with decimal points show how many columns the file has, for the rows with whole numbers only.
     plain_widths = {len(RANGES)} | {len(line.cells) for line in lines if not line.packed}
     widths = Counter(len(line.cells) for line in lines)
-    steering_only = max(widths, default=0) < len(RANGES) and widths[1] > len(lines) / 2
+    steering_only = widths[1] > 0 and all(len(line.cells) <= 1 + line.packed for line in lines)
+    if (
+        not steering_only
+        and len(lines) > 1
+        and 1 < max(widths) < len(RANGES)
+        and not any(line.header for line in lines)
+    ):
+        raise UserError(
+            f"{path} has only {max(widths)} values after its images, and nothing says which. "
+            f"Add a first line that names each column, from {', '.join(TITLES)}."
+        )
 
     rows: list[dict] = []
     problems: list[tuple[Line, ValueError]] = []
@@ -141,7 +152,8 @@ def parse(path: Path) -> Log:
 def _text(path: Path) -> str:
     with path.open("rb") as file:
         if file.read(4) == b"PK\x03\x04":
-            if zipfile.is_zipfile(file) and {"xl/workbook.xml", "content.xml"} & set(zipfile.ZipFile(file).namelist()):
+            members = zipfile.ZipFile(file).namelist() if zipfile.is_zipfile(file) else []
+            if any(name.startswith(("xl/", "[Content_Types].xml", "content.xml")) for name in members):
                 raise UserError(f"{path} is an Excel or other workbook. Open it, and save it as CSV.")
             raise UserError(f"{path} is a zip archive. Unzip it first, and give the folder.")
     if path.stat().st_size > MAX_LOG_BYTES:

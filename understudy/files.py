@@ -34,10 +34,11 @@ class Output:
     which shows that we made it from the same inputs and so can make it again.
     """
 
-    def __init__(self, path: Path, inputs: Iterable[str | Path] = ()) -> None:
-        names = sorted(map(os.path.abspath, inputs))
-        self.path = path
-        self.mark = "Understudy " + hashlib.sha256(os.fsencode("\n".join(names))).hexdigest()[:16]
+    def __init__(self, path: Path, inputs: Iterable[str | Path] = (), model: Path | None = None) -> None:
+        """A `model` is an input that is known by its contents, since each training replaces it."""
+        names = sorted(map(os.path.abspath, [*inputs, *filter(None, [model])]))
+        self.path, made_from = path, os.fsencode("\n".join(names)) + (model.read_bytes() if model else b"")
+        self.mark = "Understudy " + hashlib.sha256(made_from).hexdigest()[:16]
         if path.exists() and any(os.path.exists(name) and path.samefile(name) for name in names):
             raise UserError(f"{path} is one of this command's inputs, which are never written. Name another file.")
         check_writable(path.parent)

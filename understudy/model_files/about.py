@@ -20,7 +20,7 @@ class Source:
 
     name: str
     rows: int
-    times_s: list[float] = field(default_factory=list)  # format 1 knew its rows only by a sample of their times
+    times_s: list[float] | None = None  # format 1 knew its rows only by a sample of their times
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class About:
     recipe: dict[str, Any] | None = None
     seed: int | None = None
     data: list[Source] = field(default_factory=list)
+    leave_out: list[str] = field(default_factory=list)
     epoch: int | None = None
     start: str | None = None  # where the first weights came from
     lane: float | None = None  # from -1 at the road's left edge to 1 at its right
@@ -61,8 +62,7 @@ class About:
 
     def trained_on(self, rows: pd.DataFrame) -> pd.Series:
         """Which of a recording's rows the model has, or may have, trained on."""
-        sampled = rows["time_s"].isin([time_s for source in self.data for time_s in source.times_s])
+        sampled = rows["time_s"].isin([time_s for source in self.data for time_s in source.times_s or []])
         seen = rows["picture"].isin(self._checksums()) | sampled.groupby(rows["log"]).transform("any")
-        if self.recipe and not self.pictures:  # format 1 kept nothing by which to know a frame without a time
-            seen |= rows["time_s"].isna() & any(not source.times_s for source in self.data)
-        return seen
+        # Format 1 kept nothing by which to know a frame without a time.
+        return seen | (rows["time_s"].isna() & any(source.times_s == [] for source in self.data))

@@ -25,7 +25,7 @@ def to_convert(path: Path, cause: str, data: Path | None, several_outputs: bool 
     picture_size(path, stored.input_shape(stored.inspect(path).description))
     return (
         f"{path}: {cause}. This tries the usual ways to feed it, on a recording, and keeps the one that fits:\n"
-        f"  {_command(path, data)}{' --output 1' * several_outputs}\n"
+        f"  {_command(path, data)}{' --output WHICH' * several_outputs}\n"
         "If you have its old scripts, copy what they did into --crop, --color, --blur, --scale and --lambda instead."
     )
 

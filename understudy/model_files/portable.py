@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from sklearn.linear_model import LinearRegression
 
 from understudy.backend import keras
 from understudy.cli import UserError
@@ -47,7 +48,8 @@ def _meaning(layer: keras.layers.Lambda) -> list[Step]:
         steps = [layers.Resizing(*after.shape[1:3])] if after.ndim == 4 and after.shape[1:3] != size[:2] else []
         before = keras.ops.convert_to_numpy(steps[0](before)) if steps else before
         if before.shape == after.shape and np.isfinite(after).all():
-            gain, offset = np.polyfit(before.ravel().astype(float), after.ravel(), 1)
+            line = LinearRegression().fit(before.reshape(-1, 1).astype(float), after.ravel())
+            gain, offset = line.coef_[0], line.intercept_
             if np.allclose(gain * before + offset, after, rtol=1e-4, atol=1e-4 * abs(gain)):
                 return [*steps, layers.Rescaling(float(f"{gain:.7g}"), round(float(offset), 6))]
     raise UserError(f"its Lambda layer {layer.name!r} does more than resize, scale and shift")

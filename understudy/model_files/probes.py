@@ -10,7 +10,7 @@ from understudy.recipes import ROAD_INPUT
 from understudy.road import rehearsal
 
 COUNT = 12
-SATURATED, CONSTANT = 0.98, 1e-6
+SATURATED, CONSTANT = 0.9, 1e-6
 
 
 @functools.cache
@@ -23,6 +23,6 @@ def frames() -> np.ndarray:
 
 def fault_in(steering: np.ndarray) -> str | None:
     """What is wrong with a model's steering on varied frames."""
-    if not np.mean(np.abs(steering) < SATURATED) > 0.1:
-        return "steers at or past full lock on nearly every frame"
+    if not np.quantile(np.abs(steering), 0.25) < SATURATED:
+        return "steers at about full lock, or past it, on nearly every frame"
     return "steers the same on every frame" if np.ptp(steering) < CONSTANT else None

@@ -1,5 +1,6 @@
 """Find the logs that a RECORDING argument stands for, and the images that a log names."""
 
+import filecmp
 import logging
 import os
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from understudy.cli import UserError
-from understudy.driving_log import CAMERAS, LOG_NAME, ONLY_OUR_CAR, PRACTICE_MARK
+from understudy.driving_log import CAMERAS, LOG_NAME, ONLY_OUR_CAR, PRACTICE_MARK, TIME_IN_NAME
 
 MAX_DEPTH, MAX_FOLDERS = 6, 20_000  # to search, below the one that was named
 SKIPPED = (".", "__MACOSX")  # hidden folders, and what a Mac adds to a zip
@@ -31,7 +32,7 @@ def _walk(top: Path) -> Iterator[Path]:
             raise UserError(f"{top} holds over {MAX_FOLDERS:,} folders. Give the folder of the recording itself.")
         deep = len(Path(folder).relative_to(top).parts) >= MAX_DEPTH
         inner[:] = [] if deep else sorted(name for name in inner if not name.startswith(SKIPPED))
-        yield from (Path(folder, name) for name in names if name.lower() == LOG_NAME)
+        yield from (Path(folder, name) for name in names if name.lower() == LOG_NAME and Path(folder, name).is_file())
 
 
 def find_logs(path: Path) -> list[Path]:
@@ -88,8 +89,23 @@ class _Folders:
             yield folder, matched
         yield self.find(str(beside), "IMG"), 0
         yield str(beside), 0
-        if os.path.isabs(logged) and not logged.startswith("//"):  # never a network share
+        if _is_local(logged):
             yield logged, len(parts)
+
+
+def _check_not_a_namesake(logged_folder: str, found: tuple[str, str]) -> None:
+    """A frame's time makes its name its own, but every recording of numbered frames has a 0.jpg."""
+    name, file = found
+    logged = f"{logged_folder}/{name}"
+    if _is_local(logged) and not TIME_IN_NAME.search(name) and os.path.isfile(logged) and not filecmp.cmp(logged, file):
+        raise UserError(
+            f"A log names {logged}, and another image of that name lies beside it: {file}. "
+            "Move the log to the recording that it belongs to."
+        )
+
+
+def _is_local(path: str) -> bool:
+    return os.path.isabs(path) and not path.startswith("//")  # never a network share
 
 
 def locate_images(rows: pd.DataFrame, beside: Path) -> pd.DataFrame:
@@ -107,6 +123,7 @@ def locate_images(rows: pd.DataFrame, beside: Path) -> pd.DataFrame:
     for folder, names in names_by_folder.items():
         for place, matched in folders.candidates(beside, folder):
             if files := {name: file for name in names if (file := folders.find(place, name))}:
+                _check_not_a_namesake(folder, min(files.items()))
                 for name, file in files.items():
                     found[f"{folder}/{name}" if folder else name] = file, matched
                     best_match[file] = max(best_match.get(file, 0), matched)

@@ -28,7 +28,8 @@ class Laps:
       patchy      many rows are missing nearby, or two drives are mixed up
       stretch     one number for each continuous run
       step_m      from the row before, within a stretch
-      into_m      how far into its log the row is, with a usual step wherever the true one is unknown
+      covered_m   the same, with a usual step wherever the true one is unknown
+      into_m      how far into its log the row is
       into_s      the same in time, without pauses
     """
 
@@ -64,20 +65,18 @@ class Laps:
     @property
     def covered_km(self) -> float:
         """Driven at all, as far as the log can say."""
-        return float(self._steps_m().sum() / 1000)
-
-    def _steps_m(self) -> pd.Series:
-        return self.whole.groupby("log")["into_m"].diff().fillna(0)[self.rows.index]
+        return float(self.rows["covered_m"].sum() / 1000)
 
     def moving(self) -> Self:
         return self.part(self.rows["moving"])
 
     def first(self, km: float) -> Self:
-        return self.part(self._steps_m().cumsum() <= 1000 * km)
+        """Of each log."""
+        return self.part(self.rows.groupby("log")["covered_m"].cumsum() <= 1000 * km)
 
     def spread(self, km: float) -> Self:
         """At most about `km` of these rows, in evenly spread pieces."""
-        piece = self._steps_m().cumsum() // PIECE_M
+        piece = self.rows["covered_m"].cumsum() // PIECE_M
         share = km / max(self.covered_km, km)
         return self.part(np.floor(piece * share) != np.floor((piece - 1) * share))
 

@@ -3,10 +3,14 @@
 A log can hold several takes: recordings in different folders, or ones whose clocks overlap.
 """
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
 from understudy import car
+from understudy.driving_log import TIME_IN_NAME
 
 STANDING_MPH = 1.0
 SHUFFLED_SHARE = 0.05  # a log whose time runs backwards more often than this says nothing by its order
@@ -21,7 +25,7 @@ SAME_SPEED_MPH, SAME_STEERING = 0.51, 0.051  # as far as rounding moves a value
 
 def times_s(paths: pd.Series) -> pd.Series:
     """From the images' names. NaN where a name holds no time."""
-    stamps = paths.str.extract(r"(\d{4}(?:_\d\d){5}_\d{3})[^/\\]*$")[0]
+    stamps = paths.str.extract(TIME_IN_NAME.pattern + r"[^/\\]*$")[0]
     times = pd.to_datetime(stamps, format="%Y_%m_%d_%H_%M_%S_%f", errors="coerce")
     return (times - pd.Timestamp(0)).dt.total_seconds()
 
@@ -31,9 +35,24 @@ def in_order(rows: pd.DataFrame) -> pd.DataFrame:
     # A series of images shares a folder and a form of name. Flipped copies are a series of their own.
     series = rows["center"].str.replace(r"\d+(?=[^/\\]*$)", "", regex=True).str.lower()
     takes = []
-    for _, members in sorted(rows.groupby(series), key=lambda group: (len(group[0]), group[0])):  # originals first
-        takes += [members] if members["time_s"].isna().any() else _timed_takes(members)
+    for _, members in sorted(rows.groupby(series), key=lambda group: _originals_first(Path(str(group[0])))):
+        takes += [_by_number(members)] if members["time_s"].isna().any() else _timed_takes(members)
     return pd.concat(take.assign(take=number) for number, take in enumerate(takes))
+
+
+def _originals_first(series: Path) -> tuple[bool, int, int]:
+    """The simulator's own frames lie in IMG, and a copy's name or folder has something added."""
+    return series.parent.name != "img", len(series.name), len(str(series))
+
+
+def _by_number(rows: pd.DataFrame) -> pd.DataFrame:
+    """Neighbouring frames must stand together for the split, even where a log was shuffled."""
+    return rows.sort_values("center", key=lambda paths: paths.map(natural_order), kind="stable")
+
+
+def natural_order(name: str) -> str:
+    """A key by which frame 10 follows frame 9."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
 def _timed_takes(rows: pd.DataFrame) -> list[pd.DataFrame]:
@@ -91,13 +110,21 @@ def _mark_take(take: pd.DataFrame) -> pd.DataFrame:
     moving = _moving(take, interval_s)
     follows = (interval_s > 0) & ~gap & ~patchy & moving & moving.shift(fill_value=False) & (take["speed"] > 0)
     step_m = (interval_s * take["speed"].rolling(2).mean() * car.MPS_PER_MPH).where(follows, 0)
-    into_m = step_m.where(follows, USUAL_STEP_M * moving)
+    covered_m = step_m.where(follows, USUAL_STEP_M * moving)
     into_s = interval_s.where(interval_s <= PAUSE_S, 0)
-    return take.assign(moving=moving, patchy=patchy, stretch=~follows, step_m=step_m, into_m=into_m, into_s=into_s)
+    return take.assign(
+        moving=moving,
+        patchy=patchy,
+        stretch=~follows,
+        step_m=step_m,
+        covered_m=covered_m,
+        into_m=covered_m,
+        into_s=into_s,
+    )
 
 
 def mark_stretches(rows: pd.DataFrame) -> pd.DataFrame:
-    """Add `moving`, `patchy`, `stretch`, `step_m`, `into_m` and `into_s`, as `Laps` describes them."""
+    """Add `moving`, `patchy`, `stretch`, `step_m`, `covered_m`, `into_m` and `into_s`, as `Laps` describes them."""
     rows = pd.concat(_mark_take(take) for _, take in rows.groupby(["log", "take"], sort=False))
     rows = rows.reset_index(drop=True)
     return rows.assign(stretch=rows["stretch"].cumsum(), **rows.groupby("log")[["into_m", "into_s"]].cumsum())

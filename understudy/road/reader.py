@@ -80,7 +80,7 @@ def _measure(outputs: np.ndarray) -> tuple[pd.DataFrame, float]:
     disagreement_m = (spacings_m / gain - SIDE_SPACING_M).abs() / 2
     measured = {
         "camera_m": np.nanmean(offsets_m / gain - geometry.CAMERA_OFFSETS_M, axis=1),
-        "half_width_m": np.nanmean(outputs[..., shape.HALF_WIDTH][..., 0], axis=1) / gain,
+        "half_width_m": np.nanmean(outputs[..., shape.HALF_WIDTH][..., 0], axis=1),
         "doubt_m": np.fmax(np.nanmean(outputs[..., shape.DOUBT], axis=1), disagreement_m).clip(0.15),
     }
     return pd.DataFrame(measured), spacing_m

@@ -41,7 +41,7 @@ def next_step(verdict: Verdict, score: Score, drive_command: str, longer_command
     if verdict.word == READY:
         return f"Let it drive: {drive_command}"
     if verdict.word == TOO_LITTLE:
-        return f"Record a whole lap without stopping, and use that. To try the model as it is: {drive_command}"
+        return f"Record a whole lap, and keep its log and image names as they are. Or try it anyway: {drive_command}"
     places = score.departure_places
     if len(places) > max(NAMED_PLACES, ALL_OVER_PER_KM * score.judged_km):
         return f"It leaves the road all along the way, so train longer: {longer_command}"

@@ -41,8 +41,7 @@ class Lesson:
         if earlier:  # what it trained on can never be held out again
             held_out = [part.part(~earlier.trained_on(recording.rows)[part.rows.index]) for part in held_out]
         held_out = [part.moving().spread(HELD_OUT_KM) for part in held_out]
-        starts = recording.part(recording.rows["into_m"] <= 1000 * LAP_KM)
-        course = starts.spread(LAPS_KM).joined(*held_out).moving()
+        course = recording.first(LAP_KM).spread(LAPS_KM).joined(*held_out).moving()
 
         reads_road = bool(recipe.views and recipe.views.read_road)
         if reads_road and recipe.samples:

@@ -83,10 +83,17 @@ def steering_in(labels: np.ndarray) -> np.ndarray:
 
 
 def with_steering(labels: np.ndarray, steering: np.ndarray) -> np.ndarray:
-    """The labels after an augmentation has changed their steering. A road is bent to match."""
-    steering = np.clip(steering, -1, 1)
+    """The labels after one augmentation has given this steering.
+
+    Where it is exactly the opposite, the picture has been mirrored, and so is the road. Other changes bend it.
+    """
     if labels.shape[1] == 1:
-        return steering[:, None].astype(np.float32)
-    shift_m = (car.curvature_of(steering) - car.curvature_of(steering_in(labels)))[:, None] * shape.RANGES_M**2 / 2
-    road = Road.of(labels)
-    return road._replace(path_m=road.path_m + shift_m, centre_m=road.centre_m + shift_m).outputs()
+        return np.clip(steering, -1, 1)[:, None].astype(np.float32)
+    before, road = steering_in(labels), Road.of(labels)
+    if np.array_equal(steering, before):
+        return labels
+    side = np.where((steering == -before) & (before != 0), -1, 1)
+    bend_per_m = (car.curvature_of(np.clip(steering, -1, 1)) - car.curvature_of(before)) * (side > 0)
+    centre_m = side[:, None] * road.centre_m + bend_per_m[:, None] * shape.RANGES_M**2 / 2
+    path_m = centre_m + road.path_m - road.centre_m  # the lane stays on its side
+    return road._replace(path_m=path_m, centre_m=centre_m, offset_m=side * road.offset_m).outputs()

@@ -89,6 +89,14 @@ def recorded_recipe(record: dict[str, Any]) -> Recipe:
     return Recipe(**fields_of(Recipe, record) | parts)
 
 
+def _without_reader(recipe: Recipe) -> Recipe:
+    """With no reader to tell the lane from the road, mirrored and made-up roads would pull the car out of it."""
+    if not (recipe.views and recipe.views.read_road):
+        return recipe
+    unmirrored = tuple(name for name in recipe.augmentations if name != "flip")
+    return dataclasses.replace(recipe, views=Views(read_road=False, made_up=0), augmentations=unmirrored)
+
+
 def _resumed(run: Run, about: About | None, given: dict[str, Any], parser: argparse.ArgumentParser) -> Recipe:
     """The file decides the network and its input. Options may repeat them, but cannot change them."""
     earlier = recorded_recipe(about.recipe) if about and about.recipe else None
@@ -99,8 +107,10 @@ def _resumed(run: Run, about: About | None, given: dict[str, Any], parser: argpa
     for name, value in {"network": network, "crop": spec.crop, "size": spec.shape, "color": spec.color}.items():
         if given.pop(name, value) != value:
             parser.error(f"--resume takes the network and its input from {run.resume}, so leave out --{name}")
-    if run.from_scratch and not (earlier and (not earlier.views or not earlier.views.read_road)):
+    used_reader = earlier and earlier.views and earlier.views.read_road and about and about.format > 1
+    if run.from_scratch and (used_reader or not earlier):
         parser.error(f"--from-scratch cannot undo the pretrained weights that {run.resume} may have used")
+    recipe = _without_reader(recipe) if run.from_scratch else recipe
     if network == PRETRAINED and not recipe.views:
         parser.error(f"{run.resume} gives the road, which only the default recipe has labels for")
     # A model file is data. Only the command line may name code to run.
@@ -123,10 +133,7 @@ def _fresh(run: Run, given: dict[str, Any], parser: argparse.ArgumentParser) -> 
         parser.error(f"--network {PRETRAINED} is pretrained, and needs the default recipe with its own input")
     if recipe is DEFAULT and not (pretrained_fits and network in (None, PRETRAINED)):
         recipe = UNTRAINED
-    if run.from_scratch and recipe.views:
-        # With no reader to tell the lane from the road, mirrored and made-up roads would pull the car out of it.
-        unmirrored = tuple(name for name in recipe.augmentations if name != "flip")
-        recipe = dataclasses.replace(recipe, views=Views(read_road=False, made_up=0), augmentations=unmirrored)
+    recipe = _without_reader(recipe) if run.from_scratch else recipe
     if network in NETWORK_SIZES and network != recipe.network:
         recipe = recipe.with_input(size=NETWORK_SIZES[network])
     return recipe

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from understudy import cli
+from understudy import cli, own_code
 from understudy.backend import keras
 from understudy.model_files import driver, model_file, portable, preprocessing
 from understudy.model_files.about import About, Source
@@ -47,6 +47,7 @@ def provenance(lesson: Lesson, run: Run, start: Start, command: str) -> About:
         command=command,
         recipe=dataclasses.asdict(lesson.recipe),
         seed=run.seed,
+        leave_out=run.leave_out or [],
         data=earlier.data + [source for source in sources if source not in earlier.data],
         start=start.origin,
         lane=lesson.lane if lesson.reads_road else None,
@@ -62,11 +63,14 @@ def keep(training: Training, start: Start, lesson: Lesson, run: Run, command: st
     network = portable.portable(training.network)  # in float32, whatever it trained in
     model, about = preprocessing.on_frames(network, start.framing), provenance(lesson, run, start, command)
 
+    # A run that uses no pretrained network counts interventions, so that none has a say in its choice either.
+    reading = lesson.reading if lesson.reads_road else None
+
     def departures(epoch: Epoch) -> int:
         if scores.why_no_closed_loop(lesson.validation):
             return 0
         network.set_weights(epoch.weights)
-        trace = closed_loop.drive(driver.of(model, about), lesson.validation, reading=lesson.reading)
+        trace = closed_loop.drive(driver.of(model, about), lesson.validation, reading=reading)
         return int(trace["failed"].sum())
 
     def save(epoch: Epoch, name: str) -> About:
@@ -107,12 +111,7 @@ def conclude(kept: Kept, out: Path, figures: Callable[[], dict[str, "Figure"]]) 
 def _test_and_report(kept: Kept, out: Path, figures: Callable[[], dict[str, "Figure"]]) -> None:
     lesson, pilot = kept.lesson, driver.of(kept.model, kept.about)
     tested = trial.run(pilot, lesson.course, lesson.held_out, lesson.reading, kept.before)
-    recordings = " ".join(cli.quoted(log) for log in lesson.recording.logs)
-    samples = 3 * len(kept.training.batch_losses) * lesson.recipe.batch_size
-    longer = f"{cli.command_for('model')} {recordings} --resume {cli.quoted(out)} --samples {samples}"
-    if not lesson.recipe.views:
-        longer += f"\nThe default recipe also learns to recover: {cli.command_for('model')} {recordings}"
-    step = tested.next_step(f"{cli.command_for('drive')} {cli.quoted(out)}", longer)
+    step = tested.next_step(f"{cli.command_for('drive')} {cli.quoted(out)}", _longer(kept, out))
     notes = _notes(kept)
     print("", tested.verdict, *tested.details(), *notes, f"Next: {step}", "", sep="\n")
 
@@ -133,6 +132,29 @@ def _test_and_report(kept: Kept, out: Path, figures: Callable[[], dict[str, "Fig
         record, kept.model, pilot, lesson, tested, kept.training.batch_losses, figures(), out, step, notes
     )
     print(f"Report: {page}")
+
+
+def _longer(kept: Kept, out: Path) -> str:
+    """The command that goes on training, on the same rows and in the same way."""
+    recipe = kept.lesson.recipe
+    same_rows: list[object] = [
+        *kept.lesson.recording.logs,
+        *(word for span in kept.about.leave_out for word in ("--leave-out", span)),
+    ]
+    options: list[object] = [
+        "--resume",
+        out,
+        "--out",
+        out,
+        "--samples",
+        3 * len(kept.training.batch_losses) * recipe.batch_size,
+    ]
+    if any(map(own_code.is_named, recipe.augmentations)):
+        options += ["--augmentations", ",".join(recipe.augmentations)]
+    afresh, further = (
+        " ".join([cli.command_for("model"), *map(cli.quoted, same_rows + more)]) for more in ([], options)
+    )
+    return further if recipe.views else f"{further}\nOr try the default recipe, which learns to recover: {afresh}"
 
 
 def _notes(kept: Kept) -> list[str]:

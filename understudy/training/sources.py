@@ -63,7 +63,8 @@ class RecordedAngles:
     def varied(self, rows: np.ndarray, rng: np.random.Generator) -> Batch:
         chances = np.where(self.cameras.available[rows], rng.random((len(rows), len(CAMERAS))), -1)
         images, cameras = self.cameras.images(rows, chances.argmax(axis=1))
-        return images, (self.steering[rows] + self.correction * CORRECTION_SIGNS[cameras])[:, None]
+        steering = self.steering[rows] + self.correction * CORRECTION_SIGNS[cameras]
+        return images, np.clip(steering, -1, 1).astype(np.float32)[:, None]
 
     def plain(self, rows: np.ndarray) -> Batch:
         return self.cameras.images(rows, np.zeros_like(rows))[0], self.steering[rows, None]
