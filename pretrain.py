@@ -39,7 +39,7 @@ def main(argv: cli.Arguments) -> None:
     print(f"Drew {len(pages) * album.PAGE_PICTURES:,} pictures in {time.perf_counter() - started_s:.0f} s.")
 
     from understudy.backend import keras
-    from understudy.model_files import portable, preprocessing, stored
+    from understudy.model_files import model_file, portable, preprocessing
     from understudy.model_files.about import About
     from understudy.road import pretraining
     from understudy.training import optimizers
@@ -55,8 +55,7 @@ def main(argv: cli.Arguments) -> None:
 
     pretraining.fit(network, pages, unseen, vary, args.samples, args.seed, args.work)
     with weights.draft() as draft:
-        portable.portable(network).save(draft)
-        stored.add_record(draft, About(seed=args.seed, start="random weights"))
+        model_file.write(portable.portable(network), draft, About(seed=args.seed, start="random weights"))
     with stock.draft() as draft:
         firsts = np.concatenate(
             [page[:: album.CARS_PER_WORLD] for page in pages[: REHEARSED // album.WORLDS_PER_PAGE + 1]]

@@ -47,12 +47,16 @@ def check_room(model: keras.Model, folder: Path) -> None:
     files.check_writable(folder, 4 * model.count_params() + FILE_OVERHEAD_BYTES)
 
 
+def write(model: keras.Model, path: Path, about: About) -> None:
+    check_room(model, path.parent)
+    model.save(path)
+    stored.add_record(path, about)
+
+
 def save(model: keras.Model, path: Path, about: About) -> None:
     """Write an .h5 or .keras file. It replaces `path` only after plain Keras has read the same steering from it."""
-    check_room(model, path.parent)
     with files.atomic(path) as draft:
-        model.save(draft)
-        stored.add_record(draft, about)
+        write(model, draft, about)
         _check_reloads(model, draft)
 
 

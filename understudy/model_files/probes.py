@@ -10,6 +10,7 @@ from understudy.recipes import ROAD_INPUT
 from understudy.road import rehearsal
 
 COUNT = 12
+GRAIN = 15  # the small pictures are blurred at this size, and real frames are not
 SATURATED, CONSTANT = 0.9, 1e-6
 
 
@@ -18,7 +19,8 @@ def frames() -> np.ndarray:
     """Made-up roads, as whole frames."""
     top, bottom = ROAD_INPUT.crop
     roads = [cv2.resize(rehearsal.picture(index), (WIDTH, bottom - top)) for index in range(COUNT)]
-    return np.pad(roads, ((0, 0), (top, HEIGHT - bottom), (0, 0), (0, 0)), "edge")
+    whole = np.pad(roads, ((0, 0), (top, HEIGHT - bottom), (0, 0), (0, 0)), "edge")
+    return np.clip(whole + np.random.default_rng(0).normal(0, GRAIN, whole.shape), 0, 255).astype(np.uint8)
 
 
 def fault_in(steering: np.ndarray) -> str | None:
