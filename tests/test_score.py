@@ -38,7 +38,7 @@ def circling(laps, steering, **columns):
 
 
 def road_for(laps, offset_m, sure=True):
-    columns = {"offset_m": offset_m, "half_width_m": 4.0, "sure": sure, "mishap": False, "lane": 0.0}
+    columns = {"offset_m": offset_m, "half_width_m": 4.0, "doubt_m": 0.0, "sure": sure, "mishap": False, "lane": 0.0}
     return reader.Reading(pd.DataFrame(columns, laps.rows.index), pd.DataFrame(), 1.63)
 
 
@@ -75,7 +75,7 @@ def test_a_departure_is_a_wheel_past_the_roads_edge_wherever_the_driver_went(oth
     laps = circling(other, 0.0)
     trace = closed_loop.drive(policy(lambda _: 0.02), laps, reading=road_for(laps, 0.0))
     departed = trace[trace["failed"]]
-    assert len(departed) == 2 and (departed["offset_m"].between(2.5, 3)).all()  # the front wheel goes first
+    assert len(departed) == 2 and (departed["offset_m"].between(2.5, 3)).all()  # at the rear axle, which is behind
     half_read = scores.on_road(closed_loop.drive(None, laps, reading=road_for(laps, 0.0, np.arange(100) < 50)))
     assert half_read.left_out_km == pytest.approx(0.05, abs=0.002) and half_read.judged_km < 0.051
 

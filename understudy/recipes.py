@@ -121,7 +121,7 @@ ROAD_INPUT = Input((36, 132), halve=True, size=NETWORK_SIZES[PRETRAINED], standa
 
 DEFAULT = Recipe(
     "default", ROAD_INPUT, Views(), PRETRAINED, augmentations=("flip", "tint", "patches", "noise"),
-    optimizer="muon", learning_rate=5e-4, batch_size=128, epochs=5, samples=20_000, validation=0.1,
+    optimizer="muon", learning_rate=7e-4, batch_size=128, epochs=5, samples=20_000, validation=0.1,
 )  # fmt: skip
 
 # The default recipe for a network that starts from random weights.

@@ -6,8 +6,8 @@ from understudy import car
 from understudy.road import shape
 
 USUAL_MPH = 20.0  # the speed that a model's one steering number is for
-LOOKAHEAD_S, LOOKAHEAD_M = 1.0, (5, 12)  # a short one swings under delay, and a long one cuts corners
-CORNERING_MPS2 = 6.0
+LOOKAHEAD_S, LOOKAHEAD_M = 0.85, (5, 10)  # a short one swings under delay, and a long one cuts corners
+CORNERING_MPS2 = 7.0  # set by true laps under delay, in which 9 left the road; the tyres would hold 12
 BRAKING_MPS2, REACTION_S = 2.5, 0.4
 
 

@@ -22,11 +22,12 @@ SIDE_SPACING_M = np.ptp(geometry.CAMERA_OFFSETS_M)
 GAINS = (0.75, 1.15)  # the most that the side cameras may correct the network's scale
 SURE_M, UNSURE_M = 0.7, 1.5  # the most doubt that is sure, and the doubt in the driver's line as a stand-in
 WIDEST, USUAL_WIDTH_READINGS = 1.3, 501  # times the usual width nearby
+STEADYING_READINGS = {"half_width_m": 21, "doubt_m": 7}  # over which each takes its median
 READABLE_SHARE = 0.5  # of a log's rows that must be sure
-BEND_CHANGE_PER_M2 = 0.008  # how quickly a road's curvature is expected to change
+BEND_CHANGE_PER_M2 = 0.005  # how quickly a road's curvature is expected to change
 OFF_ROAD_M = 0.2  # the car's middle is this near the edge, so its wheels are well over it
 CRASH_DROP_MPH, CRASH_BEFORE_M, CRASH_AFTER_M = 5, 12, 10  # a loss of speed within one row, with no brake
-LANE_SIDE_SHARE, LANES = 0.85, (0.25, 0.55)  # a lane is kept to on so many rows, and lies so far towards the edge
+LANE_SIDE_SHARE, LANES = 0.85, (0.25, 0.5)  # a lane is kept to on so many rows, and lies so far towards the edge
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,13 +140,16 @@ def _mishaps(rows: pd.DataFrame, read: pd.DataFrame, whole: pd.DataFrame) -> pd.
 
 def _read_log(rows: pd.DataFrame, measured: pd.DataFrame, whole: pd.DataFrame) -> pd.DataFrame:
     by_stretch = measured.groupby(rows["stretch"][measured.index])
-    steady = by_stretch[["half_width_m", "doubt_m"]].rolling(7, center=True, min_periods=1).median().droplevel(0)
+    steady = {
+        name: by_stretch[name].rolling(count, center=True, min_periods=1).median().droplevel(0)
+        for name, count in STEADYING_READINGS.items()
+    }
     # A road that is suddenly much wider has had a lay-by or a dark wall taken for a part of it.
     usual_m = steady["half_width_m"].rolling(USUAL_WIDTH_READINGS, center=True, min_periods=1).median()
     sure = (steady["doubt_m"] < SURE_M) & (steady["half_width_m"] < WIDEST * usual_m)
     sure &= sure.mean() >= READABLE_SHARE
     measured = measured.assign(half_width_m=steady["half_width_m"].where(sure, usual_m), sure=sure)
-    measured["doubt_m"] = measured["doubt_m"].where(sure, UNSURE_M)
+    measured["doubt_m"] = steady["doubt_m"].where(sure, UNSURE_M)
     lane = _lane(measured)
     measured["camera_m"] = measured["camera_m"].where(measured["sure"], lane * measured["half_width_m"])
 

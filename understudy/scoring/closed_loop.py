@@ -13,11 +13,11 @@ from understudy import car, frames
 from understudy.model_files.driver import Sight
 from understudy.recordings.laps import Laps
 from understudy.road import controller
-from understudy.road.reader import Reading
+from understudy.road.reader import SURE_M, Reading
 from understudy.scoring.viewer import Viewer
 
 INTERVENTION_M = 2.0
-EDGE_MARGIN_M = 0.0  # allowed for the reader's own error
+DRIVER_ROOM_M = 0.5  # the recorded car was on the road, so one this near to it is too
 MOST_UNSEEN = 0.25  # of a view's ground
 SLOWEST_MPH = 6
 
@@ -47,8 +47,7 @@ class Bounds(NamedTuple):
     right_m: np.ndarray
     home_m: np.ndarray  # where a car starts, and is put back to
     judged: np.ndarray  # crossing a bound here counts
-    front_too: bool = False  # the front axle must stay within them as well
-    top_mph: float = math.inf  # where it is finite, the car also slows for the bends that it sees
+    on_road: bool = False  # the bounds are the road's, and the car keeps to the speeds of `drive.py`
 
 
 def _driver_bounds(count: int) -> Bounds:
@@ -57,12 +56,15 @@ def _driver_bounds(count: int) -> Bounds:
 
 
 def _road_bounds(read: pd.DataFrame) -> Bounds:
-    """Where the road is unknown, the car is only kept near the driver."""
+    """A wheel must pass the edge by more than the reader's doubt. Where the road is unknown, the car is only kept near."""
     judged = (read["sure"] & ~read["mishap"]).to_numpy()
     centre_m = np.where(judged, -read["offset_m"], 0)
-    room_m = np.where(judged, read["half_width_m"] - car.HALF_TRACK_M + EDGE_MARGIN_M, INTERVENTION_M)
+    room_m = np.where(
+        judged, read["half_width_m"] - car.HALF_TRACK_M + read["doubt_m"].clip(upper=SURE_M), INTERVENTION_M
+    )
     home_m = centre_m + judged * (read["lane"] * read["half_width_m"]).to_numpy()
-    return Bounds(centre_m - room_m, centre_m + room_m, home_m, judged, True, controller.USUAL_MPH)
+    left_m, right_m = np.minimum(centre_m - room_m, -DRIVER_ROOM_M), np.maximum(centre_m + room_m, DRIVER_ROOM_M)
+    return Bounds(left_m, right_m, home_m, judged, on_road=True)
 
 
 def drivable(laps: Laps) -> pd.DataFrame:
@@ -115,9 +117,10 @@ def _drive_stretch(
     recorded_s = np.diff(stretch["time_s"])
     home_rad = np.arctan(np.diff(bounds.home_m) / steps_m).clip(-0.3, 0.3) * (bounds.judged[1:] & bounds.judged[:-1])
 
+    top_mph = controller.USUAL_MPH if bounds.on_road else math.inf
     times_s, predicted, trace = np.zeros(len(stretch)), np.zeros(len(steps_m)), []
     offset_m, heading_rad, wheels = bounds.home_m[0], home_rad[0], stretch["steering"].iloc[0]
-    sight, last_tick, allowed_mph, unseen = Sight(np.zeros(1)), -1.0, bounds.top_mph, 0.0
+    sight, last_tick, allowed_mph, unseen = Sight(np.zeros(1)), -1.0, top_mph, 0.0
     for i, step_m in enumerate(steps_m):
         mph, looked = min(speeds_mph[i], allowed_mph), (offset_m, heading_rad)
         tick = times_s[i] * conditions.rate_hz // 1 if conditions.rate_hz < math.inf else i
@@ -126,10 +129,8 @@ def _drive_stretch(
             frame = in_conditions(frame, conditions, stretch.index[i])
         if policy and tick > last_tick:
             sight, last_tick = policy.see(frame[None], mph), tick
-            if sight.road and bounds.top_mph < math.inf:
-                allowed_mph = min(
-                    bounds.top_mph, max(controller.safe_speed_mph(sight.road.path_m[0], mph), SLOWEST_MPH)
-                )
+            if sight.road and bounds.on_road:
+                allowed_mph = min(top_mph, max(controller.safe_speed_mph(sight.road.path_m[0], mph), SLOWEST_MPH))
         predicted[i] = min(max(sight.steering[0], -1), 1) if math.isfinite(sight.steering[0]) else 0
 
         step_s = recorded_s[i] * speeds_mph[i] / mph
@@ -141,9 +142,9 @@ def _drive_stretch(
         offset_m += own_step_m * math.sin(heading_rad + turn_rad / 2)
         heading_rad += turn_rad
 
-        front_m = offset_m + bounds.front_too * car.WHEELBASE_M * math.sin(heading_rad - home_rad[i])
-        out = min(offset_m, front_m) < bounds.left_m[i + 1] or max(offset_m, front_m) > bounds.right_m[i + 1]
-        judged = bounds.judged[i] and bounds.judged[i + 1] and not (bounds.front_too and unseen > MOST_UNSEEN)
+        middle_m = offset_m + bounds.on_road * car.WHEELBASE_M / 2 * math.sin(heading_rad)
+        out = not bounds.left_m[i + 1] <= middle_m <= bounds.right_m[i + 1]
+        judged = bounds.judged[i] and bounds.judged[i + 1] and not (bounds.on_road and unseen > MOST_UNSEEN)
         trace.append((*looked, mph, offset_m, offset_m - bounds.home_m[i + 1], judged, out and judged, step_s))
         if policy and watch:
             watch(frame, sight, mph, out and judged)

@@ -14,7 +14,7 @@ from understudy.model_files.about import About
 from understudy.recipes import PRETRAINED, Input, Recipe
 from understudy.road import shape
 
-FROZEN_CONVOLUTIONS = 2  # of the pretrained network: edges and textures are the same on every road
+FROZEN_CONVOLUTIONS = 3  # of the pretrained network: edges and textures are the same on every road
 
 
 @dataclass(frozen=True)
