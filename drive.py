@@ -6,6 +6,7 @@ python drive.py model.h5 run1    (also saves the frames)
 
 import asyncio
 import base64
+import functools
 import logging
 import math
 import sys
@@ -26,10 +27,9 @@ from understudy.scoring.closed_loop import Policy
 from understudy.serving import cruise, live, server, wire
 from understudy.serving.cruise import Cruise
 from understudy.serving.recorder import Recorder
+from understudy.serving.stream import Reply, Stream
 
 SIMULATOR_PORT = 4567
-NUDGE_S, SETTLE_S, SURPLUS_CHECKS = 1.0, 0.25, 3
-MOST_HELD = 200  # telemetry messages; a stall of minutes brings fewer
 STATUS_S = 0.25
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class Pilot:
         self.cars: dict[str, Car] = {}  # by client, from its first telemetry on
         self.reported: set[type] = set()
 
-    def reply(self, client: str, telemetry: Any) -> tuple[str, dict[str, str]]:
+    def reply(self, client: str, telemetry: Any) -> Reply:
         started_s = time.perf_counter()
         if telemetry in (None, {}):  # the user has taken over, and may leave the car going either way
             self.cars[client] = Car()
@@ -104,43 +104,17 @@ def application(pilot: Pilot, page: Any) -> wire.App:
         cors_allowed_origins=[],  # `server.own_origin_only` checks them, for the page too
     )
     chores: dict[str, asyncio.Task] = {}
-    held: dict[str, list[Any]] = {}  # the telemetry of each client whose replies are paused
-
-    async def start_stream(client: str) -> None:
-        """A simulator that connects while it is still loading misses its cue, and waits for any reply."""
-        await asyncio.sleep(NUDGE_S)
-        nudges = 0
-        while client not in pilot.cars and not held.setdefault(client, []):
-            await sio.emit(*wire.NUDGE, to=client)
-            nudges += 1
-            for _ in range(round(NUDGE_S / SETTLE_S)):
-                await asyncio.sleep(0 if held[client] else SETTLE_S)
-        for _ in range(SURPLUS_CHECKS):
-            if nudges:
-                nudges -= await shed_surplus(client, nudges)
-                await asyncio.sleep(NUDGE_S)
-
-    async def shed_surplus(client: str, most: int) -> int:
-        """One that was only stalled answers every nudge, and would keep that many more messages in flight for good.
-
-        Each adds lag. So replies pause until all that are in flight have come, and the surplus goes unanswered.
-        """
-        held.setdefault(client, [])
-        await asyncio.sleep(SETTLE_S)
-        burst = held.pop(client)
-        surplus = max(0, min(most, len(burst) - wire.USUAL_IN_FLIGHT))
-        for data in burst[surplus:]:
-            await sio.emit(*pilot.reply(client, data), to=client)
-        return surplus
+    streams: dict[str, Stream] = {}
 
     async def attend(client: str) -> None:
-        await start_stream(client)
+        await streams[client].start()
         while sys.stdout.isatty():
             print(f"{pilot.status.line():72}", end="\r", flush=True)
             await asyncio.sleep(STATUS_S)
 
     @sio.event
     async def connect(client: str, *_: Any) -> None:
+        streams[client] = Stream(functools.partial(pilot.reply, client), functools.partial(sio.emit, to=client))
         chores[client] = asyncio.create_task(attend(client))
         pilot.status.clients = len(chores)
         pilot.status.hear(live.WAITING)
@@ -148,15 +122,12 @@ def application(pilot: Pilot, page: Any) -> wire.App:
 
     @sio.event
     async def telemetry(client: str, data: Any = None, *_: Any) -> None:
-        if client in held:
-            held[client] = [*held[client][-MOST_HELD:], data]
-        else:
-            await sio.emit(*pilot.reply(client, data), to=client)
+        await streams[client].receive(data)
 
     @sio.event
     async def disconnect(client: str, *_: Any) -> None:
         chores.pop(client).cancel()
-        held.pop(client, None)
+        del streams[client]
         pilot.cars.pop(client, None)
         pilot.status.clients = len(chores)
         print(f"{'The simulator has left. It can connect again at any time.':72}")

@@ -61,7 +61,6 @@ class Result(NamedTuple):
     model: Path
     score: Score
     verdict: verdict.Verdict
-    trained_share: float  # of the rows
 
 
 def _score_all(
@@ -80,7 +79,7 @@ def _score_all(
             )
         with _filmed(video, laps, path) as watch:
             result = scores.measure(pilot, laps, reading, conditions, watch)
-        results.append(Result(path, result, verdict.judge(result, advice.enough_km(laps)), trained_share))
+        results.append(Result(path, result, verdict.judge(result, advice.enough_km(laps))))
     return results, scores.measure(None, laps, reading, conditions)
 
 
@@ -113,17 +112,11 @@ def describe(data: Path, results: list[Result], baseline: Score) -> str:
         {camera: "-" if e is None else f"{e:.3f}" for camera, e in s.open_loop_rmse.items()} for s in named.values()
     ]
     parts.append("Open-loop steering error (RMS), by camera\n" + table(errors))
-    for result in results:
-        model = cli.quoted(result.model)
+    for path, result, judged in results:
+        model = cli.quoted(path)
         longer = f"{cli.command_for('model')} YOUR_RECORDING --resume {model}"
-        step = verdict.next_step(result.verdict, result.score, f"{cli.command_for('drive')} {model}", longer)
-        parts.append(_listed(f"Departures of {result.model}", result.score.departure_places))
-        parts.append(
-            f"{result.verdict.word}: {result.model} has {result.verdict.reason}"
-            if result.score.departures is not None
-            else str(result.verdict)
-        )
-        parts[-1] += f"\nNext: {step}"
+        step = verdict.next_step(judged, result, f"{cli.command_for('drive')} {model}", longer)
+        parts += [_listed(f"Departures of {path}", result.departure_places), f"{judged} ({path})\nNext: {step}"]
     return "\n\n".join(filter(None, parts))
 
 

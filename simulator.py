@@ -11,11 +11,12 @@ import logging
 import tempfile
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import websocket
@@ -49,11 +50,14 @@ class Course:
     laps: float = 1
     seed: int = 0
 
-    def start(self) -> tuple[Scenery, Vehicle, "Odometer"]:
+    def start(self) -> tuple[Vehicle, "Odometer"]:
         track = Track(self.track, self.layout, self.reverse)
         vehicle = Vehicle(track)
         vehicle.place(int(np.random.default_rng(self.seed).integers(len(track.points))))
-        return Scenery(Track(self.track, self.layout)), vehicle, Odometer(vehicle)
+        return vehicle, Odometer(vehicle)
+
+    def scenery(self) -> Scenery:
+        return Scenery(Track(self.track, self.layout))
 
 
 class Odometer:
@@ -76,6 +80,30 @@ def _progress(course: Course, verb: str) -> tqdm:
     return tqdm(total=course.laps, desc=f"{verb} {course.track}", bar_format=form, leave=False, disable=None)
 
 
+class Moment(NamedTuple):
+    time_s: float
+    axle: complex
+    facing: complex
+    values: tuple[float, float, float, float]  # steering, throttle, brake and mph
+
+
+def driven_by_hand(course: Course, keyboard: bool, recovery: bool, lane: str | float) -> Iterator[Moment]:
+    """The rows of a recording. As in the real simulator, their pictures are drawn afterwards."""
+    vehicle, odometer = course.start()
+    rng, steps = np.random.default_rng(course.seed), 0
+    lane_m = LANES[lane] * vehicle.track.design.half_width_m if isinstance(lane, str) else lane
+    person = Person(rng, keyboard, recovery, lane_m)
+    while odometer.laps() < course.laps:
+        person.control(vehicle)
+        values = vehicle.steering, max(vehicle.throttle, 0), max(0, -vehicle.throttle), vehicle.speed_mph
+        yield Moment(steps * STEP_S, vehicle.axle, vehicle.facing, values)
+        for step in range(rng.choice(STEPS_PER_ROW)):
+            if step:
+                person.control(vehicle)
+            vehicle.step()
+            steps += 1
+
+
 def next_start(images: Path) -> datetime:
     """Our clock runs faster than real time, so laps added later must start after the last ones end."""
     last = sorted(images.glob("center_????_??_??_??_??_??_???.jpg"))[-1:]
@@ -93,30 +121,28 @@ def record(
     images.mkdir(parents=True, exist_ok=True)
     with (folder / PRACTICE_MARK).open("a", encoding="utf-8") as mark:
         print(json.dumps({**asdict(course), "keyboard": keyboard, "recovery": recovery, "lane": lane}), file=mark)
-    clock = next_start(images)
+    began, world = next_start(images), course.scenery()
 
-    world, vehicle, odometer = course.start()
-    rng = np.random.default_rng(course.seed)
-    lane_m = LANES[lane] * vehicle.track.design.half_width_m if isinstance(lane, str) else lane
-    person, rows = Person(rng, keyboard, recovery, lane_m), 0
-    with (folder / LOG_NAME).open("a", encoding="utf-8", newline="\n") as csv, _progress(course, "Recording") as bar:
-        while (laps := odometer.laps()) < course.laps:
-            rows += 1
-            bar.update(laps - bar.n)
-            person.control(vehicle)
-            paths = [images / f"{camera}_{stamp(clock)}.jpg" for camera in scenery.CAMERA_RIGHT_M]
-            for camera, path in zip(scenery.CAMERA_RIGHT_M, paths, strict=True):
-                path.write_bytes(
-                    frames.encode(world.frame(vehicle.axle, vehicle.facing, camera, scenery.RECORDING_PITCH_DEG))
-                )
-            values = vehicle.steering, max(vehicle.throttle, 0), max(0, -vehicle.throttle), vehicle.speed_mph
-            print(*paths, *(f"{value:.7G}" for value in values), sep=",", file=csv)
-            for step in range(rng.choice(STEPS_PER_ROW)):
-                if step:
-                    person.control(vehicle)
-                vehicle.step()
-                clock += timedelta(seconds=STEP_S)
-    return rows
+    def photograph(moment: Moment) -> str:
+        """Returns the row's line."""
+        taken = stamp(began + timedelta(seconds=moment.time_s))
+        paths = {camera: images / f"{camera}_{taken}.jpg" for camera in scenery.CAMERA_RIGHT_M}
+        for camera, path in paths.items():
+            path.write_bytes(
+                frames.encode(world.frame(moment.axle, moment.facing, camera, scenery.RECORDING_PITCH_DEG))
+            )
+        return ",".join([*map(str, paths.values()), *(f"{value:.7G}" for value in moment.values)]) + "\n"
+
+    moments = list(driven_by_hand(course, keyboard, recovery, lane))
+    with (
+        (folder / LOG_NAME).open("a", encoding="utf-8", newline="\n") as csv,
+        _progress(course, "Recording") as bar,
+        ThreadPoolExecutor(frames.threads()) as pool,
+    ):
+        for line in pool.map(photograph, moments):
+            csv.write(line)
+            bar.update(min(course.laps / len(moments), course.laps - bar.n))
+    return len(moments)
 
 
 def first_laps() -> Path:
@@ -137,7 +163,7 @@ def drive(ask: Callable[..., Controls], course: Course, rate_hz: float = 10, del
 
     A car with a wheel off the road is put back on the centre line. One that stalls ends the run.
     """
-    world, vehicle, odometer = course.start()
+    world, (vehicle, odometer) = course.scenery(), course.start()
     pending: deque[tuple[float, Controls]] = deque()
     offsets_m, speeds_mph, departures_km = [], [], []
     asked, progress = 0, (0.0, 0.0)  # when the car last gained STALL_M, and where

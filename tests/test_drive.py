@@ -33,7 +33,7 @@ from understudy.model_files import driver, model_file
 from understudy.model_files.about import About
 from understudy.model_files.driver import Sight
 from understudy.practice.client import IDLE, LOCALES, Client
-from understudy.serving import live, recorder, wire
+from understudy.serving import live, recorder, stream, wire
 from understudy.serving.server import listen
 
 
@@ -127,7 +127,7 @@ def test_each_telemetry_in_flight_gets_exactly_one_reply_in_order(server, jpeg):
         for speed in (0, 20, 30, 0):
             client.emit(client.telemetry(jpeg, speed, IDLE))
         throttles = [client.reply().throttle for _ in range(4)]
-        assert not select.select([client.socket.sock], [], [], 1.2 * drive.NUDGE_S)[0]
+        assert not select.select([client.socket.sock], [], [], 1.2 * stream.NUDGE_S)[0]
     assert throttles[0] == throttles[3] == 1 and throttles[2] < 0 <= throttles[1] < 1
 
 

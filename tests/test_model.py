@@ -39,7 +39,7 @@ BRIEFLY = "--samples", 64, "--batch-size", 32, "--epochs", 1
 def without_report(monkeypatch):
     """It is tested once, with the pictures. Here it would be half of the time."""
     monkeypatch.setattr(report, "write", lambda record, *_: record.folder / "report.html")
-    monkeypatch.setattr(model, "_figures", lambda *_: {})
+    monkeypatch.setattr(report, "training_pictures", lambda *_: {})
 
 
 def weights(path="model.h5"):

@@ -22,7 +22,7 @@ from understudy.backend import keras
 from understudy.model_files import driver, preprocessing
 from understudy.practice.client import Client
 from understudy.recipes import RECIPES
-from understudy.reporting import attention, report
+from understudy.reporting import attention, plots, report
 from understudy.serving.recorder import Recorder, stamp
 
 
@@ -144,9 +144,9 @@ def test_the_report_says_where_and_why_and_names_stay_text(page, laps):
     assert all(words in page.inner_text("#scores") for words in ("held-out road", "trained road", "the road's edge"))
 
     places = settings["lap"]["departure_places"]
-    assert len(places) > report.SHOWN_DEPARTURES and f"the first of {len(places)} departures" in text
+    assert len(places) > plots.NUMBERED and f"the first 8 of {len(places)} departures" in text
     log = pd.read_csv(laps / "driving_log.csv", header=None, sep="\0")[0]
-    for caption, place in zip(page.locator("h3").all_inner_texts(), places[: report.SHOWN_DEPARTURES], strict=True):
+    for caption, place in zip(page.locator("h3").all_inner_texts(), places[: plots.NUMBERED], strict=True):
         row = np.flatnonzero(log.str.contains(place["image"], regex=False)).item()
         assert place["image"] in caption
         assert int(re.search(r"(\d+) m", caption)[1]) == pytest.approx(600 * row / len(log), abs=25)

@@ -15,7 +15,7 @@ import data_utils
 import simulator
 from understudy import car, frames, geometry
 from understudy.model_files import driver
-from understudy.practice import person
+from understudy.practice.tracks import Track
 from understudy.recipes import DEFAULT, ROAD_INPUT
 from understudy.road import controller, reader, shape
 from understudy.road.worlds import route
@@ -82,16 +82,10 @@ def test_the_lookahead_follows_the_speed_and_braking_comes_before_the_bend():
 @pytest.fixture(scope="module")
 def right_lane(tmp_path_factory):
     """Half a lap of hairpins, and the true offset of the rear axle on each row."""
-    folder, truth, control = tmp_path_factory.mktemp("lane"), {}, person.Person.control
-
-    def noting(self, vehicle):
-        truth[len(list((folder / "IMG").iterdir())) // 3] = vehicle.track.locate(vehicle.axle)[1]
-        control(self, vehicle)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(person.Person, "control", noting)
-        call(simulator, "record", folder, "--track", "hairpins", "--laps", 0.5, "--lane", "right")
-    return folder, np.array(list(truth.values())[:-1])
+    folder, course = tmp_path_factory.mktemp("lane"), simulator.Course("hairpins", laps=0.5)
+    call(simulator, "record", folder, "--track", "hairpins", "--laps", 0.5, "--lane", "right")
+    track, moments = Track("hairpins"), simulator.driven_by_hand(course, False, False, "right")
+    return folder, np.array([track.locate(moment.axle)[1] for moment in moments])
 
 
 def test_the_reader_finds_the_cars_place_and_lane(right_lane):

@@ -15,6 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 from understudy.geometry import HEIGHT, WIDTH
 from understudy.model_files import stored
 
+TO_THE_END = 2**31
 OPSET, IR_VERSION = 17, 8
 MAX_LAYERS, MAX_WEIGHTS = 100, 10_000_000  # past these, Keras's path applies its limits
 ACTIVATIONS = {"linear": "Identity", "relu": "Relu", "elu": "Elu", "tanh": "Tanh"}
@@ -39,6 +40,17 @@ class _Writer:
         self.nodes: list[Any] = []
         self.last = "frames"
 
+    def begin(self, cropping: Any) -> None:
+        """From bytes to numbers. Any crop comes first, so that less is converted."""
+        if cropping:
+            self.crop(cropping, axes=[1, 2])
+        self.add("Transpose", perm=CHANNELS_FIRST)
+        self.add("Cast", to=TensorProto.FLOAT)
+
+    def crop(self, cropping: Any, axes: list[int]) -> None:
+        (top, bottom), (left, right) = cropping
+        self.add("Slice", [top, left], [-bottom or TO_THE_END, -right or TO_THE_END], axes)
+
     def add(self, operator: str, *constants: Any, name: str = "", **attributes: Any) -> None:
         inputs = [self.last]
         for constant in constants:
@@ -55,8 +67,8 @@ class _Writer:
             raise Unsupported
         padding = "SAME_UPPER" if config.get("padding") == "same" else "VALID"
         match kind, config:
-            case "Cropping2D", {"cropping": [[top, bottom], [left, right]]}:
-                self.add("Slice", [top, left], [-bottom or 2**31, -right or 2**31], [2, 3])
+            case "Cropping2D", {"cropping": cropping}:
+                self.crop(cropping, axes=[2, 3])
             case (("AveragePooling2D" | "MaxPooling2D"), {"pool_size": size, "strides": strides}):
                 self.add(kind.removesuffix("ing2D"), kernel_shape=size, strides=strides, auto_pad=padding)
             case "Resizing", {"height": rows, "width": columns} if stored.is_plain_resizing(config):
@@ -106,10 +118,11 @@ def graph(description: stored.Description, weights: Weights) -> Graph | None:
     if "Dense" in on_pictures or not on_numbers <= {"Dense", "Dropout", "Activation", "Rescaling", "ReLU"}:
         return None
     writer, count = _Writer(), 0
-    writer.add("Cast", to=TensorProto.FLOAT)
-    writer.add("Transpose", perm=CHANNELS_FIRST)
+    writer.begin(cropping := layers[1]["config"].get("cropping"))
+    if cropping:
+        writer.add("Identity", name=layers[1]["config"]["name"])
     try:
-        for entry in layers[1:]:
+        for entry in layers[2 if cropping else 1 :]:
             arrays = weights(entry["config"]["name"])
             count += sum(array.size for array in arrays)
             if count > MAX_WEIGHTS or not all(np.isfinite(array).all() for array in arrays):

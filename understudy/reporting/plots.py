@@ -24,7 +24,7 @@ STEERING_BINS = np.linspace(-1, 1, 42)
 STEERING = "steering (− left, + right)"
 SIDEWAYS = "metres (− left, + right)"
 MOST_POINTS = 4_000  # of a line; more would not show
-NUMBERED = 30  # departures on a map
+NUMBERED = 8  # departures, on a map and in the report
 
 
 class Figure(matplotlib.figure.Figure):

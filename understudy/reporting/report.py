@@ -20,9 +20,9 @@ from understudy.scoring.trial import Trial
 from understudy.scoring.viewer import Viewer
 from understudy.training.lesson import Lesson
 from understudy.training.run_folder import Record
+from understudy.training.trainer import Training
 
 ATTENDED_FRAMES, PREDICTED_ROWS = 4, 300
-SHOWN_DEPARTURES = 8
 LEAD_S = (3, 2, 1, 0)  # before a departure
 
 
@@ -93,20 +93,28 @@ def _departure(trace: pd.DataFrame, end: int, lesson: Lesson, driver: Driver, lo
     return _png(pictures)
 
 
-def _pictures(lesson: Lesson, driver: Driver, trial: Trial) -> dict[str, bytes]:
+def training_pictures(
+    figures: dict[str, plots.Figure], training: Training, lesson: Lesson, driver: Driver
+) -> dict[str, bytes]:
+    """The PNG files that need no test drive, by name."""
     shown = (lesson.held_out if len(lesson.held_out) else lesson.recording.moving()).rows[:PREDICTED_ROWS]
-    pictures = {"steering": plots.predictions(shown, scores.predict(driver, list(shown["center"]))).png()}
-    looks = attention.Attention(driver, attention.FINE)
-    spread = lesson.course.rows["center"].iloc[
-        np.linspace(0, len(lesson.course) - 1, ATTENDED_FRAMES + 2)[1:-1].astype(int)
-    ]
-    pitch_rad = geometry.RECORDING_PITCH_RAD
-    pictures["attention"] = _png([_explained(frames.read(path), driver, looks, pitch_rad) for path in spread])
-    if (trace := trial.lap.trace) is not None:
-        pictures["route"] = plots.route(trace, lesson.held_out.rows.index).png()
-        looks.shifts_px = attention.QUICK
-        for number, end in enumerate(np.flatnonzero(trace["failed"])[:SHOWN_DEPARTURES], start=1):
-            pictures[f"departure-{number}"] = _departure(trace, end, lesson, driver, looks)
+    unit = "error in metres" if driver.has_road else "squared error"
+    figures = figures | {
+        "loss": plots.losses(training.history(), training.batch_losses, unit),
+        "steering": plots.predictions(shown, scores.predict(driver, list(shown["center"]))),
+    }
+    looks, places = attention.Attention(driver, attention.FINE), np.linspace(0, len(lesson.course), ATTENDED_FRAMES + 2)
+    spread = map(frames.read, lesson.course.rows["center"].iloc[places[1:-1].astype(int)])
+    attended = _png([_explained(frame, driver, looks, geometry.RECORDING_PITCH_RAD) for frame in spread])
+    return {name: figure.png() for name, figure in figures.items()} | {"attention": attended}
+
+
+def _trial_pictures(lesson: Lesson, driver: Driver, trial: Trial) -> dict[str, bytes]:
+    if (trace := trial.lap.trace) is None:
+        return {}
+    pictures, looks = {"route": plots.route(trace, lesson.held_out.rows.index).png()}, attention.Attention(driver)
+    for number, end in enumerate(np.flatnonzero(trace["failed"])[: plots.NUMBERED], start=1):
+        pictures[f"departure-{number}"] = _departure(trace, end, lesson, driver, looks)
     return pictures
 
 
@@ -116,15 +124,12 @@ def write(
     driver: Driver,
     lesson: Lesson,
     trial: Trial,
-    batch_losses: list[float],
-    figures: dict[str, plots.Figure],
+    pictures: dict[str, bytes],
     out: Path,
     next_step: str,
     notes: list[str],
 ) -> Path:
-    loss = plots.losses(record.history, batch_losses, "error in metres" if driver.has_road else "squared error")
-    pictures = {name: figure.png() for name, figure in (figures | {"loss": loss}).items()}
-    pictures |= _pictures(lesson, driver, trial)
+    pictures = pictures | _trial_pictures(lesson, driver, trial)
     for name, data in pictures.items():
         files.write_new(record.folder / f"{name}.png", data)
 
@@ -137,6 +142,7 @@ def write(
         notes=notes,
         out=out,
         columns=scores.COLUMNS.values(),
+        numbered=plots.NUMBERED,
         has_road=driver.has_road,
         held_out=bool(len(lesson.held_out)),
         facts=advice.describe(lesson.recording) + lesson.findings(),

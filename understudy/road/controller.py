@@ -13,8 +13,9 @@ BRAKING_MPS2, REACTION_S = 2.5, 0.4
 
 def pursuit_weights(speed_mph: np.ndarray | float) -> np.ndarray:
     """What each of a path's sideways distances adds to the curvature to drive (pure pursuit)."""
-    ahead_m = np.clip(LOOKAHEAD_S * car.MPS_PER_MPH * np.asarray(speed_mph), *LOOKAHEAD_M)
-    shares = np.stack([np.interp(ahead_m, shape.RANGES_M, one) for one in np.eye(len(shape.RANGES_M))], axis=-1)
+    ahead_m = np.minimum(np.maximum(LOOKAHEAD_S * car.MPS_PER_MPH * speed_mph, LOOKAHEAD_M[0]), LOOKAHEAD_M[1])
+    places = np.arange(len(shape.RANGES_M))
+    shares = np.maximum(1 - np.abs(np.interp(ahead_m, shape.RANGES_M, places)[..., None] - places), 0)
     return shares * 2 / shape.RANGES_M**2
 
 

@@ -81,9 +81,8 @@ def fit(
 
     done = int(pupil.optimizer.iterations)
     batches = prefetch.prefetched(batch, range(done, steps), 1)
-    for step, (images, labels) in enumerate(
-        tqdm(batches, "Training", steps, False, initial=done, disable=None), done + 1
-    ):
+    bar = tqdm(batches, "Training", total=steps, initial=done, leave=False, disable=None)
+    for step, (images, labels) in enumerate(bar, done + 1):
         pupil.train_on_batch(images, labels)
         if step % CHECKPOINT_STEPS == 0 or step == steps:
             with files.atomic(checkpoint) as draft:

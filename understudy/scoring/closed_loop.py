@@ -56,7 +56,7 @@ def _driver_bounds(count: int) -> Bounds:
 
 
 def _road_bounds(read: pd.DataFrame) -> Bounds:
-    """A wheel must pass the edge by more than the reader's doubt. Where the road is unknown, the car is only kept near."""
+    """A wheel must pass the edge by more than the reader's doubt. Where there is no edge, the car is kept near."""
     judged = (read["sure"] & ~read["mishap"]).to_numpy()
     centre_m = np.where(judged, -read["offset_m"], 0)
     room_m = np.where(

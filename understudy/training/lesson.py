@@ -65,7 +65,7 @@ class Lesson:
     def findings(self) -> list[str]:
         read = self.recording.part(self.recording.rows.index.isin(self.reading.rows.index))
         lines = findings.describe(read, self.reading)
-        if self.reads_road and len(self.train) < 0.5 * len(self.recording.moving()) > 1000:
+        if self.reads_road and LEAST_KM / 2 < self.train.covered_km < self.recording.covered_km / 2:
             lines.append(
                 f"Training on {self.train.covered_km:.1f} km from all along it. More --samples would use more."
             )

@@ -4,23 +4,22 @@ import dataclasses
 import math
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from understudy import cli, own_code
 from understudy.backend import keras
 from understudy.model_files import driver, model_file, portable, preprocessing
 from understudy.model_files.about import About, Source
+from understudy.reporting import report
+from understudy.reporting.plots import Figure
 from understudy.scoring import closed_loop, scores, trial
 from understudy.training import choice, run_folder
 from understudy.training.lesson import Lesson
 from understudy.training.options import Run
 from understudy.training.start import Start
 from understudy.training.trainer import Epoch, Training
-
-if TYPE_CHECKING:
-    from understudy.reporting.plots import Figure
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +99,7 @@ def publish(kept: Kept, out: Path, stopped: bool) -> Path:
     return out
 
 
-def conclude(kept: Kept, out: Path, figures: Callable[[], dict[str, "Figure"]]) -> None:
+def conclude(kept: Kept, out: Path, figures: Callable[[], dict[str, Figure]]) -> None:
     try:
         _test_and_report(kept, out, figures)
     except KeyboardInterrupt:
@@ -108,9 +107,12 @@ def conclude(kept: Kept, out: Path, figures: Callable[[], dict[str, "Figure"]]) 
         sys.exit(130)
 
 
-def _test_and_report(kept: Kept, out: Path, figures: Callable[[], dict[str, "Figure"]]) -> None:
+def _test_and_report(kept: Kept, out: Path, figures: Callable[[], dict[str, Figure]]) -> None:
     lesson, pilot = kept.lesson, driver.of(kept.model, kept.about)
-    tested = trial.run(pilot, lesson.course, lesson.held_out, lesson.reading, kept.before)
+    with ThreadPoolExecutor(1) as pool:  # the test drive needs one core, and so does drawing
+        driving = pool.submit(trial.run, pilot, lesson.course, lesson.held_out, lesson.reading, kept.before)
+        pictures = report.training_pictures(figures(), kept.training, lesson, pilot)
+    tested = driving.result()
     step = tested.next_step(f"{cli.command_for('drive')} {cli.quoted(out)}", _longer(kept, out))
     notes = _notes(kept)
     print("", tested.verdict, *tested.details(), *notes, f"Next: {step}", "", sep="\n")
@@ -125,12 +127,7 @@ def _test_and_report(kept: Kept, out: Path, figures: Callable[[], dict[str, "Fig
     )
     record = run_folder.Record(kept.folder, kept.about, results, kept.training.history())
     record.write()
-
-    from understudy.reporting import report
-
-    page = report.write(
-        record, kept.model, pilot, lesson, tested, kept.training.batch_losses, figures(), out, step, notes
-    )
+    page = report.write(record, kept.model, pilot, lesson, tested, pictures, out, step, notes)
     print(f"Report: {page}")
 
 

@@ -10,7 +10,6 @@ from understudy.road.worlds.patterns import blocks, blotches, clouds, clutter, f
 from understudy.road.worlds.route import FAR_M, STATIONS, STEP_M, Route
 
 ALONG_M = np.arange(STATIONS) * STEP_M
-EVERYWHERE = slice(0, STATIONS)
 UP = np.array([0, 0, 1.0])
 UNMARKED = -1.0  # a place off the sheet of markings
 
