@@ -198,7 +198,7 @@ def drive(ask: Callable[..., Controls], course: Course, rate_hz: float = 10, del
         "rms_m": float(np.sqrt(np.mean(np.square(offsets_m)))),
         "max_offset_m": float(np.abs(offsets_m).max()),
         "right_share": float(np.mean(np.greater(offsets_m, 0))),
-        "lap_s": now_s / laps if laps > 0 else None,
+        "lap_s": now_s / laps if laps >= 1 else None,
         "mean_mph": float(np.mean(speeds_mph)),
         "max_mph": max(speeds_mph),
     }
