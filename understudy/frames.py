@@ -3,6 +3,7 @@
 import functools
 import io
 import logging
+import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -64,8 +65,8 @@ def _png(data: bytes, shrink: int) -> np.ndarray:
 
 def file_bytes(path: str | Path) -> bytes:
     try:
-        with open(path, "rb") as file:
-            return file.read(MAX_IMAGE_BYTES + 1)
+        with open(path, "rb", buffering=0) as file:
+            return file.read(min(os.fstat(file.fileno()).st_size, MAX_IMAGE_BYTES + 1))
     except (FileNotFoundError, IsADirectoryError) as error:
         raise BadImage("missing") from error
 
