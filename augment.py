@@ -21,7 +21,7 @@ from understudy.cli import UserError
 from understudy.recipes import DEFAULT, Input, Recipe
 from understudy.recordings.laps import Laps
 from understudy.road.reader import Reading
-from understudy.training import lines, options, sources
+from understudy.training import lines, options, prefetch, sources
 from understudy.training.sources import Batch
 
 if TYPE_CHECKING:
@@ -246,6 +246,7 @@ def generator(
 
     recipe = dataclasses.replace(recipes.named(recipe), input=notebook.framing(crop, size), batch_size=batch_size)
     sampler = Sampler(laps, recipe if augment else _unbalanced(recipe), seed, augmentations)
+    prefetch.spare_the_cores()
     usable = np.flatnonzero(sampler.labels.weights)
     length = math.ceil((sampler.samples_per_pass if augment else len(usable)) / batch_size)
 

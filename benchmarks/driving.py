@@ -22,10 +22,6 @@ def unseen_tracks(field: Path, work: Path) -> None:
     print(table.compare(harness.lake_models(field, work), DEVELOPMENT_TRACKS, table.KM, work / "departures"))
 
 
-def public_models(field: Path, work: Path) -> None:
-    print(table.compare(harness.public_models(field, work), DEVELOPMENT_TRACKS, table.KM))
-
-
 def practice(field: Path, work: Path) -> None:
     for seed, model in zip(SEEDS, harness.lake_models(field, work), strict=True):
         with harness.serving("drive.py", model) as (port, _):
@@ -68,4 +64,4 @@ def sloppy(field: Path, work: Path) -> None:
 
 
 if __name__ == "__main__":
-    harness.run_parts(__doc__, unseen_tracks, practice, fast, lanes, sloppy, public_models)
+    harness.run_parts(__doc__, unseen_tracks, practice, fast, lanes, sloppy)

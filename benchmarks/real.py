@@ -87,7 +87,6 @@ def recipes(field: Path, work: Path) -> None:
     runs = {
         name: harness.train(work / name, field / "recordings/lake-keys", *options) for name, options in ways.items()
     }
-    print({name: (run["weights"], round(run["seconds"])) for name, (_, run) in runs.items()})
     _scored(field, {name: path for name, (path, _) in runs.items()})
 
 

@@ -77,10 +77,10 @@ def generator(field: Path, work: Path) -> None:
             data_utils.load(recording), recipe, conventional.BATCH_SIZE, crop=(60, 135), size=(66, 200)
         )
         network = conventional.pilotnet()
-        network.train_on_batch(*batches[0])
+        network.fit(batches, steps_per_epoch=2, verbose=0)  # the first steps are slow for any generator
         started_s = time.perf_counter()
-        network.fit(batches, epochs=4, verbose=0)
-        rate = 4 * len(batches) * conventional.BATCH_SIZE / (time.perf_counter() - started_s)
+        network.fit(batches, epochs=3, verbose=0)
+        rate = 3 * len(batches) * conventional.BATCH_SIZE / (time.perf_counter() - started_s)
         print(f"PilotNet under fit, {recipe} generator: {rate:,.0f} samples/s, {rate / bare_rate:.0%} of its bare rate")
 
 

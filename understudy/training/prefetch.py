@@ -11,11 +11,15 @@ from threadpoolctl import threadpool_limits
 Batch = TypeVar("Batch")
 
 
-def prefetched(make: Callable[[int], Batch], indices: Iterable[int], workers: int) -> Iterator[Batch]:
-    """The batches in order. Workers are threads: OpenCV and NumPy release Python's lock."""
-    # Those libraries' own idle threads spin on the cores that the network needs, which halves its speed.
+def spare_the_cores() -> None:
+    """OpenCV's and NumPy's own idle threads spin on the cores that the network needs, which halves its speed."""
     cv2.setNumThreads(1)
     threadpool_limits(1, "blas")
+
+
+def prefetched(make: Callable[[int], Batch], indices: Iterable[int], workers: int) -> Iterator[Batch]:
+    """The batches in order. Workers are threads: OpenCV and NumPy release Python's lock."""
+    spare_the_cores()
     with ThreadPoolExecutor(workers) as pool:
         pending: deque[Future] = deque()
         for index in indices:
