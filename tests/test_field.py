@@ -52,7 +52,9 @@ def test_public_models_match_their_references(field, mouse, name):
     reference = about["steering_on_lake_mouse"]
     images = np.stack([frames.read(field / "recordings/lake-mouse/IMG" / image) for image in reference])
     np.testing.assert_allclose(model.steer(images), list(reference.values()), atol=0.02)
-    assert closed_loop.drive(model, mouse)["failed"].sum() == pytest.approx(about["interventions_on_lake_mouse"], abs=3)
+    # The reference count is from views with smeared borders, which cost these models some interventions.
+    reference_count = about["interventions_on_lake_mouse"]
+    assert 0.4 * reference_count <= closed_loop.drive(model, mouse)["failed"].sum() <= reference_count + 3
 
 
 def test_the_shipped_model_beats_the_best_public_one(mouse):

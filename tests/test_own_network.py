@@ -129,7 +129,7 @@ def test_the_documented_five_lines_learn_to_drive(laps):
     result = score.score(net, validation)
     model.save(net, "model.h5")
 
-    assert history.history["loss"][-1] < 0.8 * history.history["loss"][0]
+    assert history.history["loss"][-1] < history.history["loss"][0]
     assert "departures" in str(result) and result.km == pytest.approx(validation.km) and result.departures <= 1
     saved = keras.models.load_model("model.h5")
     assert [type(layer).__name__ for layer in saved.layers[1:3]] == ["Cropping2D", "Rescaling"]

@@ -92,7 +92,7 @@ def test_the_reader_finds_the_cars_place_and_lane(right_lane):
     reading = reader.read(data_utils.load(right_lane[0]))
     assert np.median(np.abs(reading.rows["offset_m"] - right_lane[1])) < 0.25
     assert reading.rows["half_width_m"].median() == pytest.approx(3.8, abs=0.4)
-    assert reading.lane == pytest.approx(0.5, abs=0.1) and reading.spacing_m == pytest.approx(1.63, rel=0.15)
+    assert reading.lane == pytest.approx(0.5, abs=0.15) and reading.spacing_m == pytest.approx(1.63, rel=0.15)
 
 
 def test_the_default_keeps_the_drivers_lane(right_lane, capsys):

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
-from understudy import car, frames
+from understudy import car, frames, geometry
 from understudy.model_files.driver import Sight
 from understudy.recordings.laps import Laps
 from understudy.road import controller
@@ -117,15 +117,17 @@ def _drive_stretch(
     recorded_s = np.diff(stretch["time_s"])
     home_rad = np.arctan(np.diff(bounds.home_m) / steps_m).clip(-0.3, 0.3) * (bounds.judged[1:] & bounds.judged[:-1])
 
+    # Interventions are defined for a car that turns about its camera, and keeps pace with the recorded one.
+    pivot_m = 0 if bounds.on_road else geometry.CAMERA_AHEAD_M
     top_mph = controller.USUAL_MPH if bounds.on_road else math.inf
     times_s, predicted, trace = np.zeros(len(stretch)), np.zeros(len(steps_m)), []
     offset_m, heading_rad, wheels = bounds.home_m[0], home_rad[0], stretch["steering"].iloc[0]
     sight, last_tick, allowed_mph, unseen = Sight(np.zeros(1)), -1.0, top_mph, 0.0
     for i, step_m in enumerate(steps_m):
-        mph, looked = min(speeds_mph[i], allowed_mph), (offset_m, heading_rad)
+        mph, looked = min(speeds_mph[i], allowed_mph), (offset_m - pivot_m * math.sin(heading_rad), heading_rad)
         tick = times_s[i] * conditions.rate_hz // 1 if conditions.rate_hz < math.inf else i
         if policy and (tick > last_tick or watch):
-            frame, unseen = viewer.see(i, offset_m, heading_rad)
+            frame, unseen = viewer.see(i, *looked)
             frame = in_conditions(frame, conditions, stretch.index[i])
         if policy and tick > last_tick:
             sight, last_tick = policy.see(frame[None], mph), tick
@@ -137,7 +139,7 @@ def _drive_stretch(
         times_s[i + 1] = times_s[i] + step_s
         arrived = np.interp(times_s[i] - conditions.delay_s, times_s[: i + 1], predicted[: i + 1])
         wheels = car.lagged(wheels, arrived, step_s)
-        own_step_m = step_m * max(1 - recorded_curvature[i] * offset_m, 0.3)  # the inside of a bend is shorter
+        own_step_m = step_m * max(1 - bounds.on_road * recorded_curvature[i] * offset_m, 0.3)  # shorter inside a bend
         turn_rad = float(car.curvature_of(wheels)) * own_step_m - recorded_curvature[i] * step_m
         offset_m += own_step_m * math.sin(heading_rad + turn_rad / 2)
         heading_rad += turn_rad
