@@ -141,6 +141,11 @@ def fitted(args: argparse.Namespace, spec: Input, known: dict[str, Any]) -> tupl
             "on, or leave out --data and copy the options from its old drive.py."
         )
     print("Using the first. This is a measurement and no proof: its old drive.py has the last word.")
+    close = {attempt.spec.color for attempt in attempts if attempt.fit > attempts[0].fit - fitting.CLOSE_CALL}
+    if len(close) > 1:
+        print(
+            f"The colour is a close call between {', '.join(sorted(close))}. Convert with each --color, and score them."
+        )
     return networks[attempts[0].lambda_scale], attempts[0].spec
 
 

@@ -18,7 +18,7 @@ ROWS = 70  # each with three cameras
 SCALES = {"x": (1.0, 0.0), "x/255": UNIT, "x/255-0.5": (UNIT[0], -0.5), "x/127.5-1": CENTRED}
 COLORS = ["rgb", "bgr", "yuv", "yuv-swapped"]
 CROPS = [(60, 135), (60, 140), (50, 140), (70, 135), (40, 140), (0, 160)]
-GOOD_FIT = 0.5
+GOOD_FIT, CLOSE_CALL, TIE = 0.4, 0.1, 0.02
 
 
 class Attempt(NamedTuple):
@@ -74,7 +74,8 @@ def attempts(networks: dict[str | None, keras.Model], spec: Input, known: dict[s
     results = tried(crops[0], ways)
     best_ways = [(attempt.spec.color, attempt.spec.scale, attempt.lambda_scale) for attempt in results[:3]]
     results += [attempt for crop in crops[1:] for attempt in tried(crop, best_ways)]
-    return sorted(results, key=lambda attempt: -attempt.fit)
+    # In a tie, a script that did not convert the colours is the likelier one.
+    return sorted(results, key=lambda attempt: -attempt.fit - TIE * (attempt.spec.color in ("rgb", "bgr")))
 
 
 def options_for(attempt: Attempt) -> str:
