@@ -167,7 +167,7 @@ def main(argv: cli.Arguments) -> None:
     parser = cli.parser(__doc__)
     add = parser.add_argument
     add("old", type=Path, metavar="OLD", help="a full .h5, a .keras, or a .json with its weights beside it")
-    formats = ".h5", ".keras", ".json", ".tflite", ".onnx"
+    formats = stored.WRITTEN_ENDINGS
     add("--out", type=cli.ending(*formats), required=True, metavar="NEW", help=f"ends in one of {' '.join(formats)}")
     add("--data", type=Path, metavar="RECORDING", help="try the usual ways to feed the model on it, and take the best")
     meaning = 'what a Lambda layer computes, such as "x/255-0.5" or "resize 200x66, x/255"; once for each, in order'

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import augment
 import data_utils
 from understudy import cli, files, notebook, own_code
+from understudy.model_files import stored
 from understudy.model_files.about import About
 from understudy.recipes import Recipe
 from understudy.recordings import advice
@@ -197,8 +198,8 @@ def save(net: "Model", path: str | Path = "model.h5", crop: notebook.Pair = None
     """
     from understudy.model_files import export
 
-    if Path(path).suffix not in export.ENDINGS:
-        raise cli.UserError(f"{path} must end in one of {' '.join(export.ENDINGS)}.")
+    if Path(path).suffix not in stored.WRITTEN_ENDINGS:
+        raise cli.UserError(f"{path} must end in one of {' '.join(stored.WRITTEN_ENDINGS)}.")
     return export.write(notebook.on_frames(net, crop, size), Path(path), About(), [])[0]
 
 

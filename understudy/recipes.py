@@ -113,6 +113,11 @@ class Recipe:
             if name not in known:
                 raise UserError(f"A recipe cannot have {name!r}. Choose from {', '.join(map(str, known))}.")
 
+    @property
+    def reads_road(self) -> bool:
+        """Whether its labels come from the pretrained road reader."""
+        return bool(self.views and self.views.read_road)
+
     def with_input(self, **changes: object) -> "Recipe":
         return replace(self, input=replace(self.input, **changes))  # type: ignore[arg-type]
 

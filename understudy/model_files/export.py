@@ -14,7 +14,6 @@ from understudy.cli import UserError
 from understudy.model_files import model_file, probes, stored
 from understudy.model_files.about import About
 
-ENDINGS = ".h5", ".keras", ".json", ".tflite", ".onnx"
 TOLERANCE = 1e-3
 
 

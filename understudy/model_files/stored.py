@@ -15,6 +15,7 @@ from understudy.model_files.about import About
 
 ABOUT_KEY = "understudy"  # the HDF5 attribute, or with .json the archive's member, that holds our record
 ZIPPED_WEIGHTS = "model.weights.h5"
+WRITTEN_ENDINGS = ".h5", ".keras", ".json", ".tflite", ".onnx"
 WEIGHTS_ENDINGS = ".weights.h5", ".h5", "_weights.h5", ".hdf5"  # of the file beside a .json
 MAX_MODEL_BYTES = 1_500_000_000  # the most weights allowed, with Adam's state
 MAX_DESCRIPTION_BYTES = 5_000_000

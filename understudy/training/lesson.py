@@ -43,7 +43,7 @@ class Lesson:
         held_out = [part.moving().spread(HELD_OUT_KM) for part in held_out]
         course = recording.first(LAP_KM).spread(LAPS_KM).joined(*held_out).moving()
 
-        reads_road = bool(recipe.views and recipe.views.read_road)
+        reads_road = recipe.reads_road
         if reads_road and recipe.samples:
             train = train.moving().spread(max(LEAST_KM, recipe.samples / SAMPLES_PER_KM))
         cache = frames.Cache(shrink=2, most_bytes=frames.CACHE_BYTES * reads_road)
@@ -55,17 +55,13 @@ class Lesson:
         return self._reading.result()
 
     @property
-    def reads_road(self) -> bool:
-        return bool(self.recipe.views and self.recipe.views.read_road)
-
-    @property
     def lane(self) -> float:
-        return self.reading.lane if self.reads_road else 0.0
+        return self.reading.lane if self.recipe.reads_road else 0.0
 
     def findings(self) -> list[str]:
         read = self.recording.part(self.recording.rows.index.isin(self.reading.rows.index))
         lines = findings.describe(read, self.reading)
-        if self.reads_road and LEAST_KM / 2 < self.train.covered_km < self.recording.covered_km / 2:
+        if self.recipe.reads_road and LEAST_KM / 2 < self.train.covered_km < self.recording.covered_km / 2:
             lines.append(
                 f"Training on {self.train.covered_km:.1f} km from all along it. More --samples would use more."
             )
@@ -73,7 +69,7 @@ class Lesson:
 
     def describe_start(self, origin: str) -> str:
         """Whether pretrained weights have any part in the run."""
-        if self.reads_road:
+        if self.recipe.reads_road:
             labels = "" if self.recipe.network == PRETRAINED else ", with labels that the pretrained road network reads"
             return f"{origin}{labels}"
         return f"{origin}, with no pretrained network" if origin == "random weights" else origin

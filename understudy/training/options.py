@@ -91,7 +91,7 @@ def recorded_recipe(record: dict[str, Any]) -> Recipe:
 
 def _without_reader(recipe: Recipe) -> Recipe:
     """With no reader to tell the lane from the road, mirrored and made-up roads would pull the car out of it."""
-    if not (recipe.views and recipe.views.read_road):
+    if not recipe.reads_road:
         return recipe
     unmirrored = tuple(name for name in recipe.augmentations if name != "flip")
     return dataclasses.replace(recipe, views=Views(read_road=False, made_up=0), augmentations=unmirrored)
@@ -107,7 +107,7 @@ def _resumed(run: Run, about: About | None, given: dict[str, Any], parser: argpa
     for name, value in {"network": network, "crop": spec.crop, "size": spec.shape, "color": spec.color}.items():
         if given.pop(name, value) != value:
             parser.error(f"--resume takes the network and its input from {run.resume}, so leave out --{name}")
-    used_reader = earlier and earlier.views and earlier.views.read_road and about and about.format > 1
+    used_reader = earlier and earlier.reads_road and about and about.format > 1
     if run.from_scratch and (used_reader or not earlier):
         parser.error(f"--from-scratch cannot undo the pretrained weights that {run.resume} may have used")
     recipe = _without_reader(recipe) if run.from_scratch else recipe

@@ -49,7 +49,7 @@ def provenance(lesson: Lesson, run: Run, start: Start, command: str) -> About:
         leave_out=run.leave_out or [],
         data=earlier.data + [source for source in sources if source not in earlier.data],
         start=start.origin,
-        lane=lesson.lane if lesson.reads_road else None,
+        lane=lesson.lane if lesson.recipe.reads_road else None,
         typical_speed_mph=round(speed_mph, 1) if speed_mph else earlier.typical_speed_mph,
         practice_only=recording.practice and earlier.practice_only,
         converted_from=earlier.converted_from,
@@ -63,7 +63,7 @@ def keep(training: Training, start: Start, lesson: Lesson, run: Run, command: st
     model, about = preprocessing.on_frames(network, start.framing), provenance(lesson, run, start, command)
 
     # A run that uses no pretrained network counts interventions, so that none has a say in its choice either.
-    reading = lesson.reading if lesson.reads_road else None
+    reading = lesson.reading if lesson.recipe.reads_road else None
 
     def departures(epoch: Epoch) -> int:
         if scores.why_no_closed_loop(lesson.validation):
