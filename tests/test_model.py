@@ -359,12 +359,14 @@ def test_a_newer_format_asks_for_an_upgrade(trained):
         driver.load(Path("new.h5"))
 
 
-def test_a_second_backend_trains_saves_and_serves(short, jpeg):
-    pytest.importorskip("jax")
-    jax = {"KERAS_BACKEND": "jax"}
-    assert "with jax" in run("model.py", short, *BRIEFLY, env=jax)[0]
+@pytest.mark.parametrize("backend", ["jax", "torch"])
+def test_another_backend_trains_saves_and_serves(short, jpeg, backend):
+    pytest.importorskip(backend)
+    env = {"KERAS_BACKEND": backend}
+    assert f"with {backend}" in run("model.py", short, *BRIEFLY, env=env)[0]
+    assert pd.read_csv(next(Path("models").glob("*/history.csv")))["val_loss"].notna().all()
     call(convert, "model.h5", "--out", "model.keras")
-    with serving("model.keras", env=jax) as process, Client(process.port) as client:
+    with serving("model.keras", env=env) as process, Client(process.port) as client:
         answer = client.ask(jpeg, 20).steering
     assert answer == pytest.approx(driver.load(Path("model.h5")).steer(frames.decode(jpeg)[None]).item(), abs=1e-3)
 

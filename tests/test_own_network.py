@@ -118,7 +118,7 @@ def steers_as_keras_does(*stack):
     start = [layers.Resizing(19, 26), layers.Rescaling(1 / 255)]
     net = preprocessing.chain([*start, *stack, layers.Flatten(), layers.Dense(1)])
     pilot = driver.of(net)
-    np.testing.assert_allclose(pilot.steer(probes.frames()), net(probes.frames()).numpy().ravel(), atol=1e-4)
+    np.testing.assert_allclose(pilot.steer(probes.frames()), model_file.probe(net).ravel(), atol=1e-4)
     return getattr(pilot.runner, "func", None) is quick.runner
 
 
@@ -205,7 +205,9 @@ def test_a_generators_crop_and_size_are_put_in_front(other, monkeypatch):
     Path("model.h5").write_bytes(b"earlier")
     model.save(net, "model.h5")
     whole = np.stack([frames.read(path) for path in other.rows["center"][:32]])
-    np.testing.assert_allclose(driver.load(Path("model.h5")).steer(whole), np.ravel(net(pictures)), atol=5e-3)
+    np.testing.assert_allclose(
+        driver.load(Path("model.h5")).steer(whole), net.predict_on_batch(pictures).ravel(), atol=5e-3
+    )
     assert Path("replaced-model.h5").read_bytes() == b"earlier"
 
     augment.generator(other, "nvidia", crop=(40, 136), size=(24, 48))

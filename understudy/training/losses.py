@@ -17,5 +17,5 @@ WEIGHTS[shape.HALF_WIDTH], WEIGHTS[shape.OFFSET] = 0.04, 0.5
 
 def road(wanted: Any, given: Any) -> Any:
     """Absolute error in metres, which is not drawn towards the middle as a squared one is. NaN is no label."""
-    missed_m = ops.where(ops.isnan(wanted), 0, given - ops.nan_to_num(wanted))
-    return ops.sum(WEIGHTS * (ops.sqrt(ops.square(missed_m) + SMOOTH_M**2) - SMOOTH_M), axis=1)
+    missed_m = ops.where(ops.isnan(wanted), 0, ops.subtract(given, ops.nan_to_num(wanted)))
+    return ops.sum(ops.multiply(WEIGHTS, ops.sqrt(ops.square(missed_m) + SMOOTH_M**2) - SMOOTH_M), axis=1)
