@@ -4,10 +4,8 @@ python data_utils.py data
 """
 
 import dataclasses
-import functools
 import logging
 import os
-import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,7 +21,7 @@ from understudy.driving_log import CAMERAS, ONLY_OUR_CAR, RANGES, read_log
 from understudy.geometry import View
 from understudy.recipes import DEFAULT, RECIPES, Recipe
 from understudy.recordings import advice, finding, ranges, timeline
-from understudy.recordings.laps import Laps
+from understudy.recordings.laps import UNKNOWN_PICTURE, Laps, shown_in
 from understudy.road import findings, reader
 from understudy.training import lines
 from understudy.training.lines import Lines
@@ -53,8 +51,7 @@ class Recording(Laps):
             raise UserError(f"Cannot hold out {validation} and {test}. Give shares that add up to less than 1.")
         by_log = self.rows.groupby("log", sort=False)["into_m"]
         names = pd.concat(_split_log(into_m, validation, test) for _, into_m in by_log)[self.rows.index]
-        # The same picture under another name or time is no more held out than a copy would be.
-        held_out = ~self.rows["picture"].isin(self.rows["picture"][names == "train"])
+        held_out = ~shown_in(self.rows, self.rows[names == "train"])
         return Split(
             self.part(names == "train"),
             self.part((names == "validation") & held_out),
@@ -80,7 +77,7 @@ def load(
     """Read and clean recordings. The files are only ever read.
 
     Side images are checked when they are first used, or now with `check_sides`. Done `quickly`, a long log's
-    centre images need only be there: whoever uses its rows must check those that are not `checked`.
+    centre images need only be there: whoever uses some of its rows must call `checked` on them.
     """
     dropped: Counter[str] = Counter()
     cleaned: dict[Path, pd.DataFrame] = {}
@@ -115,25 +112,15 @@ def _without(recording: Recording, spans: Sequence[str]) -> Recording:
     return Recording.of(recording.logs, rows, recording.dropped + Counter({advice.LEFT_OUT: int(unwanted.sum())}))
 
 
-def _checksum(path: object, decode: bool = True) -> int | str:
-    """An image's checksum, or what is wrong with it."""
-    if not isinstance(path, str):
-        return "missing"
-    try:
-        data = frames.file_bytes(path)
-        if decode:
-            frames.decode(data, shrink=8)
-    except frames.BadImage as fault:
-        return str(fault)
-    return zlib.crc32(data)
-
-
 def clean(log: Path, dropped: Counter[str], check_sides: bool, quickly: bool) -> pd.DataFrame:
     """A log's rows that have a whole centre image and one meaning, in the order driven, with paths for names."""
     rows, unreadable = driving_log.parse(log)
     rows[CAMERAS] = finding.locate_images(rows, log.parent)
     checked = not (quickly and len(rows) > LONG_LOG_ROWS)
-    results = pd.Series(threads.each(functools.partial(_checksum, decode=checked), rows["center"]), dtype=object)
+    if checked:
+        results = pd.Series(threads.each(frames.checksum, rows["center"]), dtype=object)
+    else:
+        results = rows["center"].isna().map({True: "missing", False: UNKNOWN_PICTURE})
     faults = results.map(lambda result: f"centre image {result}" if isinstance(result, str) else None)
     angles = rows.groupby("center")["steering"]
     contradicted = angles.transform("max") - angles.transform("min") > timeline.SAME_STEERING
@@ -147,7 +134,7 @@ def clean(log: Path, dropped: Counter[str], check_sides: bool, quickly: bool) ->
     rows = rows.assign(log=str(log), picture=results, checked=checked)[faults.isna()]
     rows = rows.astype({"picture": "uint32", "center": str})
     for side in CAMERAS[1:] if check_sides else []:
-        whole = [isinstance(result, int) for result in threads.each(_checksum, rows[side])]
+        whole = [isinstance(result, int) for result in threads.each(frames.checksum, rows[side])]
         rows[side] = rows[side].where(whole, None)
     return timeline.in_order(rows.assign(time_s=timeline.times_s(rows["center"])))
 

@@ -20,9 +20,10 @@ from understudy.model_files import stored
 from understudy.model_files.about import About
 from understudy.recipes import Recipe
 from understudy.recordings import advice
+from understudy.recordings.laps import DamagedFrames
 from understudy.road import shape
 from understudy.training import options, processor, run_folder
-from understudy.training.lesson import DamagedFrames, Lesson
+from understudy.training.lesson import Lesson
 
 if TYPE_CHECKING:
     from keras import Model

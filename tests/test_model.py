@@ -30,6 +30,7 @@ from understudy.reporting import report
 from understudy.road import reader, shape
 from understudy.scoring import closed_loop
 from understudy.training import choice, optimizers, options
+from understudy.training.lesson import Lesson
 from understudy.training.trainer import Epoch
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals and limits")
@@ -109,6 +110,20 @@ def test_a_long_log_is_checked_where_it_is_used_and_trains_as_a_checked_one(shor
     before, _, after = capsys.readouterr().out.partition("read again")
     assert "Kept" not in before and "Kept 99 rows and dropped 1" in after
     assert np.array_equal(checked, weights())
+
+
+def test_a_long_log_holds_out_no_picture_that_is_trained_on(copy, monkeypatch):
+    monkeypatch.setattr(data_utils, "LONG_LOG_ROWS", 50)
+    trained, held_out = (part.moving().rows["center"] for part in data_utils.load(copy).split(0.1))
+    shutil.copy(trained.iloc[5], held_out.iloc[5])
+
+    def lesson(resume=None):
+        recording = data_utils.load(copy, quickly=True)
+        return Lesson.of(recording, recording.split(0.1), RECIPES["default"], resume)
+
+    assert set(held_out) - set(lesson().held_out.rows["center"]) == {held_out.iloc[5]}
+    train(copy, *BRIEFLY, "--validation", 0)
+    assert not len(lesson(Path("model.h5")).held_out)
 
 
 def test_from_scratch_owes_nothing_to_the_pretrained_network(short, monkeypatch, capsys):

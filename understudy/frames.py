@@ -4,6 +4,7 @@ import functools
 import io
 import logging
 import os
+import zlib
 from pathlib import Path
 
 import cv2
@@ -64,6 +65,19 @@ def file_bytes(path: str | Path) -> bytes:
             return file.read(min(os.fstat(file.fileno()).st_size, MAX_IMAGE_BYTES + 1))
     except (FileNotFoundError, IsADirectoryError) as error:
         raise BadImage("missing") from error
+
+
+def checksum(path: object, known_whole: bool = False) -> int | str:
+    """An image's checksum, or what is wrong with the image."""
+    if not isinstance(path, str):
+        return "missing"
+    try:
+        data = file_bytes(path)
+        if not known_whole:
+            decode(data, shrink=8)
+    except BadImage as fault:
+        return str(fault)
+    return zlib.crc32(data)
 
 
 def read(path: str | Path, shrink: int = 1) -> np.ndarray:

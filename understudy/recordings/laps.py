@@ -9,11 +9,21 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from understudy import car, frames
+from understudy import car, frames, threads
 from understudy.driving_log import CAMERAS
 from understudy.recordings import finding
 
 PIECE_M = 150
+UNKNOWN_PICTURE = 0
+
+
+class DamagedFrames(Exception):
+    """Among rows that were loaded without a check."""
+
+
+def shown_in(rows: pd.DataFrame, others: pd.DataFrame) -> pd.Series:
+    """The same picture under another name or time is no more held out than a copy would be."""
+    return rows["picture"].isin(others["picture"]) & (rows["picture"] != UNKNOWN_PICTURE)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,8 +32,8 @@ class Laps:
 
     Beside `read_log`'s columns, with the images as paths, `rows` has:
       log, take   the log's path, and which of the drives in it
-      picture     a checksum of the centre image
-      checked     that image has been decoded, and is whole
+      checked     the centre image has been decoded, and is whole
+      picture     that image's checksum, once it is checked
       time_s      NaN where the image's name holds no time
       moving      forwards, at 1 mph or more
       patchy      many rows are missing nearby, or two drives are mixed up
@@ -56,6 +66,16 @@ class Laps:
         rows = self.rows[np.asarray(chosen, bool)]
         breaks = (rows["stretch"].diff() != 0) | (rows.index.to_series().diff() != 1)
         return dataclasses.replace(self, rows=rows.assign(stretch=breaks.cumsum()))
+
+    def checked(self) -> Self:
+        """With the centre images that a quick load passed over."""
+        rows, unchecked = self.rows.assign(checked=True), ~self.rows["checked"]
+        paths = rows["center"][unchecked]
+        results = threads.each(lambda path: frames.checksum(path, self.halves.get(path) is not None), paths)
+        if any(isinstance(result, str) for result in results):
+            raise DamagedFrames
+        rows.loc[unchecked, "picture"] = np.array(results, np.uint32)
+        return dataclasses.replace(self, rows=rows)
 
     def uncached(self) -> Self:
         """For a job that needs each frame only once."""

@@ -5,12 +5,11 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 
-from understudy import threads
 from understudy.cli import UserError
 from understudy.model_files import stored
 from understudy.model_files.about import About
 from understudy.recipes import PRETRAINED, Recipe
-from understudy.recordings.laps import Laps
+from understudy.recordings.laps import Laps, shown_in
 from understudy.road import findings, reader
 from understudy.road.reader import Reading
 
@@ -18,10 +17,6 @@ MIN_ROWS = 20
 SAMPLES_PER_KM, LEAST_KM = 5_000, 4  # more road than the samples can cover would only cost time to read
 HELD_OUT_KM = 1  # of each held-out part, to check on
 LAP_KM, LAPS_KM = 2, 4  # for the verdict: from the start of each log, and in all
-
-
-class DamagedFrames(Exception):
-    """Among rows that were loaded without a check."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,18 +35,12 @@ class Lesson:
         """The road is read in the background, while Keras starts."""
         _check(recording)
         train, *held_out = split
-        earlier = stored.inspect(resume).about if resume else None
-        if earlier:  # what it trained on can never be held out again
-            held_out = [part.part(~earlier.trained_on(recording.rows)[part.rows.index]) for part in held_out]
-        held_out = [part.moving().spread(HELD_OUT_KM) for part in held_out]
-        course = recording.first(LAP_KM).spread(LAPS_KM).joined(*held_out).moving()
-
         if recipe.reads_road and recipe.samples:
             train = train.moving().spread(max(LEAST_KM, recipe.samples / SAMPLES_PER_KM))
-        used = course.joined(train)
-        if any(threads.each(lambda path: used.halves.get(path) is None, used.rows["center"][~used.rows["checked"]])):
-            raise DamagedFrames
-        reading = reader.read_in_background(used if recipe.reads_road else course)
+        train, earlier = train.checked(), stored.inspect(resume).about if resume else None
+        held_out = [_unseen(part.moving().spread(HELD_OUT_KM).checked(), train, earlier) for part in held_out]
+        course = recording.first(LAP_KM).spread(LAPS_KM).joined(*held_out).moving().checked()
+        reading = reader.read_in_background(course.joined(train) if recipe.reads_road else course)
         return cls(recipe, recording, train, held_out[0], held_out[-1], course, earlier, reading)
 
     @property
@@ -77,6 +66,14 @@ class Lesson:
             labels = "" if self.recipe.network == PRETRAINED else ", with labels that the pretrained road network reads"
             return f"{origin}{labels}"
         return f"{origin}, with no pretrained network" if origin == "random weights" else origin
+
+
+def _unseen(laps: Laps, train: Laps, earlier: About | None) -> Laps:
+    """What a model trains on, or has trained on before, can never be held out."""
+    seen = shown_in(laps.rows, train.rows)
+    if earlier:  # format 1 knows a log only as a whole
+        seen |= earlier.trained_on(laps.whole.assign(picture=laps.rows["picture"]))[seen.index]
+    return laps.part(~seen)
 
 
 def _check(recording: Laps) -> None:
