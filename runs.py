@@ -78,7 +78,7 @@ def table(records: Sequence[Record]) -> pd.DataFrame:
     return settings.loc[:, settings.nunique() > 1].join(pd.DataFrame(map(_scores, records), names))
 
 
-def plot(records: Sequence[Record]) -> "Figure":
+def plot(records: Sequence[Record]) -> Figure:
     from understudy.reporting import plots
 
     return plots.runs({record.folder.name: record.history for record in records[-PLOTTED:]})

@@ -51,7 +51,7 @@ class Course:
     laps: float = 1
     seed: int = 0
 
-    def start(self) -> tuple[Vehicle, "Odometer"]:
+    def start(self) -> tuple[Vehicle, Odometer]:
         track = Track(self.track, self.layout, self.reverse)
         vehicle = Vehicle(track)
         vehicle.place(int(np.random.default_rng(self.seed).integers(len(track.points))))

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import platform
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -32,8 +31,6 @@ def hushed() -> Iterator[None]:
 
 
 def _how_to_install(module: str | None) -> str:
-    if module == "tensorflow" and (sys.platform, platform.machine()) == ("darwin", "x86_64"):
-        return "TensorFlow has no build for Intel Macs. Use Linux, Colab or Apple silicon, where it has."
     if module in ("tensorflow", "torch", "jax"):
         return f"Keras cannot find its backend, {module}. Run `pip install {module}`, or set KERAS_BACKEND."
     return f"Keras needs {module}, which is not installed. Run `pip install -r requirements.txt`."

@@ -47,7 +47,7 @@ class View(NamedTuple):
     mirror: Values = 1.0  # -1 swaps the world's left and right
     ahead_m: Values = 0.0
 
-    def as_columns(self) -> "View":
+    def as_columns(self) -> View:
         return View(*(np.asarray(field, np.float32).reshape(-1, 1) for field in self))
 
     def camera_offset_m(self) -> np.ndarray:

@@ -118,7 +118,7 @@ class Recipe:
         """Whether its labels come from the pretrained road reader."""
         return bool(self.views and self.views.read_road)
 
-    def with_input(self, **changes: object) -> "Recipe":
+    def with_input(self, **changes: object) -> Recipe:
         return replace(self, input=replace(self.input, **changes))  # type: ignore[arg-type]
 
 

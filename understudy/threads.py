@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from itertools import batched
 
 import cv2
 import numpy as np
@@ -14,9 +14,6 @@ BATCH_ROWS = 16
 ITEMS_AT_ONCE = 100  # one image is too little to hand over
 BESIDE_COUNT = max(COUNT - 1, 1)  # for work that goes on beside the main thread's
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 
 def spare_the_cores() -> None:
     """OpenCV's and NumPy's own idle threads spin on the cores that the network needs, which halves its speed."""
@@ -24,10 +21,9 @@ def spare_the_cores() -> None:
     threadpool_limits(1, "blas")
 
 
-def each(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def each[Item, Result](work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """The results in order, for many small jobs."""
-    items = list(items)
-    shares = [items[start : start + ITEMS_AT_ONCE] for start in range(0, len(items), ITEMS_AT_ONCE)]
+    shares = batched(items, ITEMS_AT_ONCE, strict=False)
     with ThreadPoolExecutor(COUNT) as workers:
         return [result for results in workers.map(lambda share: list(map(work, share)), shares) for result in results]
 
@@ -38,7 +34,9 @@ def in_batches(work: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, worke
         return np.concatenate(list(pool.map(work, np.array_split(rows, len(rows) // BATCH_ROWS + 1))))
 
 
-def prefetched(make: Callable[[int], Result], indices: Iterable[int], workers: int, ahead: int) -> Iterator[Result]:
+def prefetched[Result](
+    make: Callable[[int], Result], indices: Iterable[int], workers: int, ahead: int
+) -> Iterator[Result]:
     """The results in order, each made up to `ahead` places before it is needed."""
     spare_the_cores()
     makers = ThreadPoolExecutor(workers)

@@ -95,7 +95,7 @@ def _training_aid(module: Any, value: Any) -> Any:
     aid = _public_class(module, value.get("class_name"), object) if isinstance(value, dict) else None
     try:
         return aid(**value["config"]) if aid else NotImplemented
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return NotImplemented
 
 

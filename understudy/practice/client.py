@@ -69,14 +69,14 @@ class Client:
         )
         self.send("2")
 
-    def __enter__(self) -> "Client":
+    def __enter__(self) -> Client:
         return self
 
     def __exit__(self, *_: object) -> None:
         try:
             self.send("41")
             self.send("1")
-        except (OSError, websocket.WebSocketException):
+        except OSError, websocket.WebSocketException:
             pass  # the server went first
         self.socket.shutdown()
 

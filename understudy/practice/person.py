@@ -46,7 +46,7 @@ class Person:
         self.wander_m += -self.wander_m * STEP_S / WANDER_S + jolt_m
         if self.driven_m > self.swerve_at_m + SWERVE_M:
             self.swerve_at_m += SWERVE_EVERY_M * self.rng.uniform(0.7, 1.3)
-            self.swerve_side = self.rng.choice([-1, 1])
+            self.swerve_side = int(self.rng.choice([-1, 1]))
         if self.recovery and self.driven_m > self.swerve_at_m:
             return self.swerve_side * (half_width_m - SWERVE_CLEARANCE_M)
         room_m = half_width_m - SWERVE_CLEARANCE_M

@@ -109,7 +109,7 @@ class Laps:
         share = km / max(self.covered_km, km)
         return self.part(np.floor(piece * share) != np.floor((piece - 1) * share))
 
-    def joined(self, *others: "Laps") -> Self:
+    def joined(self, *others: Laps) -> Self:
         """With other parts of the same whole."""
         chosen = self.whole.index.isin(np.concatenate([part.rows.index for part in others] + [self.rows.index]))
         return dataclasses.replace(self, rows=self.whole).part(chosen)

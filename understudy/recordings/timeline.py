@@ -75,7 +75,7 @@ def copies(rows: pd.DataFrame) -> pd.Series:
     return same_moment | rows["center"].map(str.lower).duplicated()
 
 
-def _nearby(values: pd.Series) -> "pd.api.typing.Rolling":
+def _nearby(values: pd.Series) -> pd.api.typing.Rolling:
     return values.rolling(NEARBY_ROWS, center=True, min_periods=1)
 
 

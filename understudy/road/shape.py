@@ -28,7 +28,7 @@ class Road(NamedTuple):
     doubt_m: np.ndarray  # (N,): the error to expect in the offset
 
     @classmethod
-    def of(cls, outputs: np.ndarray) -> "Road":
+    def of(cls, outputs: np.ndarray) -> Road:
         return cls(*(outputs[:, place] for place in (PATH, CENTRE, HALF_WIDTH, OFFSET, DOUBT)))
 
     def outputs(self) -> np.ndarray:

@@ -56,7 +56,7 @@ class LenientJson:
     def loads(text: str) -> Any:
         try:
             return json.loads(text)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             if text.startswith('["telemetry"'):
                 return ["telemetry", "garbled"]
             raise

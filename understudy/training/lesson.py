@@ -31,7 +31,7 @@ class Lesson:
     _reading: Future[Reading]
 
     @classmethod
-    def of(cls, recording: Laps, split: Iterable[Laps], recipe: Recipe, resume: Path | None) -> "Lesson":
+    def of(cls, recording: Laps, split: Iterable[Laps], recipe: Recipe, resume: Path | None) -> Lesson:
         """The road is read in the background, while Keras starts."""
         _check(recording)
         train, *held_out = split

@@ -21,7 +21,7 @@ class Lines(NamedTuple):
     may_mirror: np.ndarray  # mirroring a driver's own path would swap their lane
     usable: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Lines":
+    def take(self, rows: np.ndarray) -> Lines:
         return Lines(*(field[rows] for field in self))
 
     def _in_view(self, view: View) -> tuple[np.ndarray, np.ndarray]:

@@ -46,7 +46,7 @@ class Record:
             self.history.to_csv(draft, index=False)
 
     @classmethod
-    def read(cls, folder: Path) -> "Record":
+    def read(cls, folder: Path) -> Record:
         """A run folder of any format."""
         text = (folder / SETTINGS_NAME).read_bytes()
         settings = json.loads(text)

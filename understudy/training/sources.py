@@ -22,7 +22,7 @@ CORRECTION_SIGNS = np.array([0, 1, -1])  # the left camera's frame calls for ste
 
 
 class Source(Protocol):
-    cameras: "Cameras"
+    cameras: Cameras
 
     def varied(self, rows: np.ndarray, rng: np.random.Generator) -> Batch:
         """A training sample for each of these rows."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+from annotationlib import Format
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +28,8 @@ class Start:
 
 
 def _called(function: Callable[..., keras.Model], recipe: Recipe) -> keras.Model:
-    takes_dropout = "dropout" in inspect.signature(function).parameters
+    # As text, since an annotation may name what is imported only for a type checker.
+    takes_dropout = "dropout" in inspect.signature(function, annotation_format=Format.STRING).parameters
     if recipe.dropout and not takes_dropout:
         raise UserError(f"{recipe.network} takes no dropout. Give it an argument of that name, or add --dropout 0.")
     input_shape = (*recipe.input.shape, recipe.input.channels)

@@ -60,7 +60,7 @@ class Scene:
         self.junction = chance.side() * (self.edge_lines and chance.says(0.3))
         self.markings = markings.draw(float(route.half_width_m.mean()), self.edge_lines, self.junction, verge, chance)
         self._road()
-        for part in self._parts(chance.rng.choice([1, 1, 2, 3])):
+        for part in self._parts(int(chance.rng.choice([1, 1, 2, 3]))):
             seed = int(chance.rng.integers(2**31))
             alike = chance.says(0.5)  # on both sides
             for side in (-1, 1):
@@ -109,7 +109,7 @@ class Scene:
 
     def _road(self) -> None:
         half_m = self.route.half_width_m
-        for number, part in enumerate(self._parts(self.chance.rng.choice([1, 2, 3], p=[0.8, 0.1, 0.1]))):
+        for number, part in enumerate(self._parts(int(self.chance.rng.choice([1, 2, 3], p=[0.8, 0.1, 0.1])))):
             look = _paving(self.chance) if number == 1 else self.paving  # a bridge's deck, or a stretch of dirt
             for side in (-1, 1):
                 self._sweep(part, look, (0 * half_m, 0), (side * half_m, 0))[..., 14] = 1
