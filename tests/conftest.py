@@ -17,6 +17,11 @@ import simulator
 ROOT = Path(__file__).parent.parent
 FORMAT_1 = ROOT / "tests" / "format-1.h5"  # the model that release 0.1.0 shipped
 
+# Each test process has one core, where more threads only spin. JAX would optimise for longer than it trains.
+for name in "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OPENBLAS_NUM_THREADS":
+    os.environ.setdefault(name, "1")
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("quick")
 
