@@ -234,7 +234,7 @@ def generator(
     crop: tuple[int, int] | None = None,
     size: tuple[int, int] | None = None,
     seed: int = 0,
-) -> keras.utils.PyDataset:
+) -> "keras.utils.PyDataset":
     """Batches for `Model.fit`, drawn afresh each epoch: RGB from 0 to 255, and steering (N, 1).
 
     They are whole frames, unless `crop` gives the rows to keep or `size` a height and width.
@@ -271,7 +271,7 @@ def generator(
     return Batches(workers=workers)
 
 
-def sheet(sampler: Sampler, recipe: Recipe) -> Figure:
+def sheet(sampler: Sampler, recipe: Recipe) -> "Figure":
     from understudy.reporting import plots
 
     images, labels = sampler.batch(0)
@@ -280,7 +280,7 @@ def sheet(sampler: Sampler, recipe: Recipe) -> Figure:
 
 def preview(
     laps: Laps, recipe: str | Recipe = DEFAULT, augmentations: Sequence[str | Augmentation] | None = None, seed: int = 0
-) -> Figure:
+) -> "Figure":
     """One row's cameras with the crop marked, above samples as the recipe's network gets them."""
     recipe = recipes.named(recipe)
     return sheet(Sampler(laps.spread(options.PREVIEW_KM), recipe, seed, augmentations), recipe)

@@ -85,7 +85,7 @@ def crop_range(text: str) -> dict[str, tuple[int, int]]:
     return {"crop": cli.row_range(rows), "columns": (left, right)}
 
 
-def read_old(path: Path, lambdas: list[list[Input]], output: str | None) -> tuple[keras.Model, About | None]:
+def read_old(path: Path, lambdas: list[list[Input]], output: str | None) -> tuple["keras.Model", About | None]:
     """The model, with built-in layers in the place of each Lambda."""
     from understudy.model_files import model_file, preprocessing
 
@@ -109,7 +109,7 @@ def read_old(path: Path, lambdas: list[list[Input]], output: str | None) -> tupl
     return model
 
 
-def fitted(args: argparse.Namespace, spec: Input, known: dict[str, Any]) -> tuple[keras.Model, Input]:
+def fitted(args: argparse.Namespace, spec: Input, known: dict[str, Any]) -> tuple["keras.Model", Input]:
     """Try the usual colours, scales and crops on a recording, show the best, and take the one that fits."""
     import data_utils
     from understudy.model_files import fitting, model_file
@@ -149,7 +149,7 @@ def fitted(args: argparse.Namespace, spec: Input, known: dict[str, Any]) -> tupl
     return networks[attempts[0].lambda_scale], attempts[0].spec
 
 
-def check_takes(old: keras.Model, spec: Input, path: Path) -> None:
+def check_takes(old: "keras.Model", spec: Input, path: Path) -> None:
     height, width = advice.picture_size(path, old.input_shape[1:])
     if (height, width) != spec.shape:
         raise UserError(

@@ -45,7 +45,7 @@ logger = logging.getLogger(__name__)
 class Recording(Laps):
     """The clean rows of one or more logs. `Laps` lists their columns."""
 
-    def split(self, validation: float = 0.2, test: float = 0.0) -> Split:
+    def split(self, validation: float = 0.2, test: float = 0.0) -> "Split":
         """Hold out about these shares, in blocks of road, since neighbouring frames are near copies."""
         if not (validation >= 0 and test >= 0 and validation + test < 1):
             raise UserError(f"Cannot hold out {validation} and {test}. Give shares that add up to less than 1.")
@@ -205,7 +205,7 @@ def labels(laps: Laps, recipe: Recipe, reading: reader.Reading | None = None) ->
     return Labels(steering, weights, along)
 
 
-def plot(recording: Recording, recipe: str | Recipe = DEFAULT, reading: reader.Reading | None = None) -> Figure:
+def plot(recording: Recording, recipe: str | Recipe = DEFAULT, reading: reader.Reading | None = None) -> "Figure":
     """The steering and speed, before and after a recipe's labelling and balancing."""
     from understudy.reporting import plots
 

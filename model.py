@@ -39,7 +39,7 @@ MAX_EPOCH_BUDGET = 400_000  # samples, where a recipe counts in epochs: under 15
 # The networks. Each imports Keras for itself, so that --help need not wait for it.
 
 
-def pilotnet(input_shape: Shape, dropout: float = 0.0) -> Model:
+def pilotnet(input_shape: Shape, dropout: float = 0.0) -> "Model":
     """NVIDIA's network: Bojarski et al. 2016, "End to End Learning for Self-Driving Cars"."""
     from understudy.backend import keras, layers
 
@@ -59,7 +59,7 @@ def pilotnet(input_shape: Shape, dropout: float = 0.0) -> Model:
     ])  # fmt: skip
 
 
-def road(input_shape: Shape, dropout: float = 0.0) -> Model:
+def road(input_shape: Shape, dropout: float = 0.0) -> "Model":
     """The default. Like NVIDIA's later PilotNet (arXiv 2010.08776), it gives the road and a path along it."""
     from understudy.backend import keras, layers
 
@@ -78,7 +78,7 @@ def road(input_shape: Shape, dropout: float = 0.0) -> Model:
     ])  # fmt: skip
 
 
-def compact(input_shape: Shape, dropout: float = 0.0) -> Model:
+def compact(input_shape: Shape, dropout: float = 0.0) -> "Model":
     """PilotNet's shape at a tenth of its arithmetic."""
     from understudy.backend import keras, layers
 
@@ -95,7 +95,7 @@ def compact(input_shape: Shape, dropout: float = 0.0) -> Model:
     ])  # fmt: skip
 
 
-def colour_space(input_shape: Shape, dropout: float = 0.0) -> Model:
+def colour_space(input_shape: Shape, dropout: float = 0.0) -> "Model":
     """Learns its own colour space with three 1x1 filters."""
     from understudy.backend import keras, layers
 
@@ -120,7 +120,7 @@ def colour_space(input_shape: Shape, dropout: float = 0.0) -> Model:
     ])  # fmt: skip
 
 
-def comma(input_shape: Shape, dropout: float = 0.0) -> Model:
+def comma(input_shape: Shape, dropout: float = 0.0) -> "Model":
     """comma.ai's steering network with each convolution doubled."""
     from understudy.backend import keras, layers
 
@@ -150,7 +150,7 @@ NETWORKS = {"pilotnet": pilotnet, "road": road, "compact": compact, "colour-spac
 # Compile, train and save.
 
 
-def compiled(start: Start, optimizer: str, learning_rate: float, steps: int, precision: str) -> Model:
+def compiled(start: "Start", optimizer: str, learning_rate: float, steps: int, precision: str) -> "Model":
     from understudy import backend
     from understudy.training import losses, optimizers
 
@@ -163,7 +163,9 @@ def compiled(start: Start, optimizer: str, learning_rate: float, steps: int, pre
     return network
 
 
-def train(start: Start, lesson: Lesson, run: options.Run, stop: threading.Event) -> tuple[Training, augment.Sampler]:
+def train(
+    start: "Start", lesson: Lesson, run: options.Run, stop: threading.Event
+) -> tuple["Training", augment.Sampler]:
     """On the GPU, if there is one."""
     from understudy import backend
     from understudy.training import trainer
@@ -182,14 +184,14 @@ def train(start: Start, lesson: Lesson, run: options.Run, stop: threading.Event)
         f"{steps * recipe.batch_size:,} samples, starting from {lesson.describe_start(start.origin)}."
     )
 
-    def attempt(rate_share: float) -> Model:
+    def attempt(rate_share: float) -> "Model":
         return compiled(start, recipe.optimizer, rate_share * recipe.learning_rate, steps, precision)
 
     plan = trainer.Plan(sampler.batch, steps, recipe.epochs, validation, run.patience, run.seed)
     return trainer.fit(attempt, plan, stop), sampler
 
 
-def save(net: Model, path: str | Path = "model.h5", crop: notebook.Pair = None, size: notebook.Pair = None) -> Path:
+def save(net: "Model", path: str | Path = "model.h5", crop: notebook.Pair = None, size: notebook.Pair = None) -> Path:
     """Write your own Keras model so that `drive.py` can run it. A file that is there is kept as `replaced-NAME`.
 
     If its generator cropped or resized, the same steps are put in front. Where several generators
@@ -225,7 +227,7 @@ def _lesson(run: options.Run, recipe: Recipe, quickly: bool) -> Lesson:
         return _lesson(run, recipe, quickly=False)
 
 
-def _figures(lesson: Lesson, sampler: augment.Sampler) -> dict[str, Figure]:
+def _figures(lesson: Lesson, sampler: augment.Sampler) -> dict[str, "Figure"]:
     from understudy.reporting import plots
 
     taught, held_out = sampler.labels, [lesson.validation, lesson.held_out]

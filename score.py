@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 
 def score(
-    net: keras.Model | str | Path,
+    net: "keras.Model | str | Path",
     laps: Laps,
     conditions: Conditions = closed_loop.AS_RECORDED,
     crop: notebook.Pair = None,
@@ -46,7 +46,7 @@ def score(
     return scores.measure(notebook.driver_for(net, crop, size), laps, _read_once(laps), conditions)
 
 
-def plot(result: Score) -> Figure:
+def plot(result: Score) -> "Figure":
     """The route with each departure, and the drift from the lane along it."""
     from understudy.reporting import plots
 

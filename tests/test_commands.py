@@ -1,3 +1,5 @@
+import importlib
+import inspect
 import re
 
 import pytest
@@ -25,6 +27,12 @@ def test_every_verb_answers_help_without_keras(tmp_path):
     out, _ = run(script, ROOT)
     assert all(f"usage: understudy {verb}" in out for verb in understudy_cli.VERBS)
     assert all(f"--learning-rate={recipe.learning_rate}" in out for recipe in RECIPES.values())
+
+
+@pytest.mark.parametrize("script", [script for script, _ in understudy_cli.VERBS.values()])
+def test_a_notebook_can_show_each_signature(script):
+    functions = inspect.getmembers(importlib.import_module(script), inspect.isfunction)
+    assert "main" in {name: inspect.signature(function) for name, function in functions}
 
 
 @pytest.mark.parametrize("script", [script for script, _ in understudy_cli.VERBS.values()])

@@ -25,7 +25,7 @@ import keras
 from keras import layers
 
 
-def network(input_shape):
+def network(input_shape: OnlyForTypeCheckers):
     pictures = keras.Input(input_shape)
     x = layers.RandomContrast(0.1)(layers.Lambda(lambda x: x / 2 + 0.1)(pictures))
     x = layers.Conv2D(8, 5, 4, activation="hard_swish", kernel_regularizer="l2")(x)

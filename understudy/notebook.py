@@ -31,7 +31,7 @@ def framing(crop: Pair, size: Pair) -> Input:
     return spec
 
 
-def _framing_for(model: keras.Model, crop: Pair, size: Pair) -> Input:
+def _framing_for(model: "keras.Model", crop: Pair, size: Pair) -> Input:
     shape = model.input_shape[1:3] if getattr(model, "inputs", None) else Input().shape
     if crop or size:
         fitting = [_checked(crop, size)]
@@ -45,7 +45,7 @@ def _framing_for(model: keras.Model, crop: Pair, size: Pair) -> Input:
     return fitting[0]
 
 
-def on_frames(model: keras.Model, crop: Pair = None, size: Pair = None) -> keras.Model:
+def on_frames(model: "keras.Model", crop: Pair = None, size: Pair = None) -> "keras.Model":
     """A copy that takes raw frames and can be saved."""
     from understudy.model_files import portable, preprocessing
 
@@ -55,7 +55,7 @@ def on_frames(model: keras.Model, crop: Pair = None, size: Pair = None) -> keras
     return preprocessing.on_frames(network, _framing_for(model, crop, size))
 
 
-def driver_for(model: keras.Model | str | Path, crop: Pair = None, size: Pair = None) -> Driver:
+def driver_for(model: "keras.Model | str | Path", crop: Pair = None, size: Pair = None) -> Driver:
     """For a model file, or for any live model, even one that cannot be saved."""
     if isinstance(model, str | Path):
         return driver.load(Path(model))

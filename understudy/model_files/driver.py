@@ -70,7 +70,7 @@ def _quick(layers: list[stored.Description], network: quick.Network, about: Abou
     return Driver(layers, functools.partial(quick.runner, network), about, quick.on_halves(network))
 
 
-def of(model: keras.Model, about: About | None = None) -> Driver:
+def of(model: "keras.Model", about: About | None = None) -> Driver:
     """For a flat model, with the weights that it has now."""
     from understudy import backend
     from understudy.model_files import architecture
@@ -103,7 +103,7 @@ def open_quickly(path: Path) -> Driver | None:
     return None
 
 
-def open_with_keras(path: Path, data: Path | None = None) -> tuple[keras.Model, About | None]:
+def open_with_keras(path: Path, data: Path | None = None) -> tuple["keras.Model", About | None]:
     """A model that takes raw frames. For any other, the error gives the command that converts it, with `data`."""
     from understudy.model_files import model_file
 
