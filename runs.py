@@ -59,12 +59,12 @@ def _scores(record: Record) -> dict[str, str]:
     results = record.results
     held_out, lap = results.held_out or {}, results.lap or {}
 
-    def count(score: dict, key: str) -> str:
-        return "-" if score.get(key) is None else f"{score[key]} in {score['km']:.2f} km"
+    def count(score: dict, key: str, unjudged_km: float = 0) -> str:
+        return "-" if score.get(key) is None else f"{score[key]} in {score['km'] - unjudged_km:.2f} km"
 
     return {
         "verdict": results.verdict or "-",
-        "departures": count(lap, "departures"),
+        "departures": count(lap, "departures", lap.get("left_out_km") or 0),
         "held-out interventions": count(held_out, "interventions"),
         "validation error": "-" if results.validation_rmse is None else f"{results.validation_rmse:.3f}",
         "seconds": f"{results.training_s or 0:.0f}",
@@ -78,7 +78,7 @@ def table(records: Sequence[Record]) -> pd.DataFrame:
     return settings.loc[:, settings.nunique() > 1].join(pd.DataFrame(map(_scores, records), names))
 
 
-def plot(records: Sequence[Record]) -> Figure:
+def plot(records: Sequence[Record]) -> "Figure":
     from understudy.reporting import plots
 
     return plots.runs({record.folder.name: record.history for record in records[-PLOTTED:]})

@@ -162,6 +162,9 @@ def test_a_seed_repeats_no_earlier_model_is_lost_and_runs_are_listed(short, caps
     assert [name.rpartition("_")[2] for name in table.index] == ["default", "first", "a-second", "third"]
     assert list(table["seed"]) == ["0", "1", "1", "2"] and list(table["network"][:2]) == ["compact", "road"]
     assert "dropout" not in table and table["held-out interventions"].iloc[0] == "1 in 0.20 km"
+    record = runs.load(words=["first"])[0]
+    record.results.lap.update(km=2.0, left_out_km=0.25, departures=0)
+    assert list(runs.table([record])["departures"]) == ["0 in 1.75 km"]
     capsys.readouterr()
     call(runs, "first", "third")
     assert "seed=2" in (out := capsys.readouterr().out) and "network" not in out and Path("runs.png").exists()

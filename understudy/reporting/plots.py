@@ -44,11 +44,11 @@ def save(figure: Figure, output: files.Output) -> None:
         draft.write_bytes(figure.png(output.mark))
 
 
-def _charts(layout: str, height_in: float) -> tuple[Figure, dict[str, Axes]]:
+def _charts(layout: str, height_in: float, below_in: float = 0) -> tuple[Figure, dict[str, Axes]]:
     # Fixed margins: an automatic layout draws everything twice.
+    row_in, height_in = height_in / (layout.count(";") + 1), height_in + below_in
     figure = Figure((WIDTH_IN, height_in))
-    row_in = height_in / (layout.count(";") + 1)
-    margins = {"left": 0.07, "right": 0.98, "top": 1 - 0.35 / height_in, "bottom": 0.55 / height_in}
+    margins = {"left": 0.07, "right": 0.98, "top": 1 - 0.35 / height_in, "bottom": (0.55 + below_in) / height_in}
     axes = figure.subplot_mosaic(layout, gridspec_kw={**margins, "hspace": 0.9 / (row_in - 0.9), "wspace": 0.22})
     for chart in axes.values():
         chart.spines[["top", "right"]].set_visible(False)
@@ -120,7 +120,7 @@ def recording(
 
 
 def runs(histories: dict[str, pd.DataFrame]) -> Figure:
-    figure, axes = _charts("ab;cc", 7)
+    figure, axes = _charts("ab", 3.5, below_in=0.4 + 0.22 * len(histories))
     for name, history in histories.items():
         (curve,) = axes["a"].plot(history["epoch"], history["loss"], ".-", label=name)
         axes["b"].plot(history["epoch"], history["val_loss"], ".-", color=curve.get_color())
@@ -128,11 +128,8 @@ def runs(histories: dict[str, pd.DataFrame]) -> Figure:
         chart.set_ylim(bottom=0)
         chart.locator_params("x", integer=True)
         _label(chart, title, "epoch", "loss")
-    axes["c"].axis("off")
-    note = "Losses compare only within a recipe, and the road network's is in metres."
-    axes["c"].legend(
-        *axes["a"].get_legend_handles_labels(), loc="upper left", frameon=False, title=note, alignment="left"
-    )
+    note = "Losses depend on the recipe, and only the default network's is in metres. Compare departures instead."
+    figure.legend(loc="lower left", frameon=False, title=note, alignment="left")
     return figure
 
 

@@ -34,6 +34,7 @@ class Column(NamedTuple):
 
 COLUMNS = {
     "km": Column("km", "{:.2f}", "the distance driven"),
+    "left_out_km": Column("unjudged", "{:.2f}", "the km of it where the road's edge was not known"),
     "departures": Column("departures", "{}", "times that a wheel passed the road's edge"),
     "lane_drift_m": Column("lane drift", "{:.2f} m", "typical distance from the middle of the driver's lane"),
     "interventions": Column("interventions", "{}", "times that the car strayed 2 m from the driver's own line"),
