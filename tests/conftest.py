@@ -9,6 +9,7 @@ from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 import data_utils
@@ -100,11 +101,26 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def laps(tmp_path_factory):
+def once(tmp_path_factory, worker_id):
+    """Fills a folder once for all the test processes. Gives the folder, and what `fill` returned."""
+    own = tmp_path_factory.getbasetemp()
+    common = own if worker_id == "master" else own.parent
+
+    def filled(name, fill):
+        folder, record = common / name, common / f"{name}.json"
+        with FileLock(common / f"{name}.lock"):
+            if not record.exists():
+                folder.mkdir(exist_ok=True)
+                record.write_text(json.dumps(fill(folder)))
+        return folder, json.loads(record.read_text())
+
+    return filled
+
+
+@pytest.fixture(scope="session")
+def laps(once):
     """One keyboard lap, in a folder whose name is hard on parsers, consoles and pages."""
-    folder = tmp_path_factory.mktemp("laps") / "Übung 1,5 & 道"
-    run("simulator.py", "record", folder, "--keyboard")
-    return folder
+    return once("Übung 1,5 & 道", lambda folder: run("simulator.py", "record", folder, "--keyboard"))[0]
 
 
 @pytest.fixture(scope="session")
@@ -122,10 +138,10 @@ def copy(other_laps, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def first_run(tmp_path_factory):
+def first_run(once):
     """The folder, and the output, of a short `python model.py` with nothing to train on."""
-    folder = tmp_path_factory.mktemp("first")
-    return folder, *run("model.py", "--samples", 6_000, cwd=folder)
+    folder, (out, err) = once("first", lambda folder: run("model.py", "--samples", 6_000, cwd=folder))
+    return folder, out, err
 
 
 @pytest.fixture(scope="session")
